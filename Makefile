@@ -1,0 +1,94 @@
+# `make` builds build/memtrace. `make demo` and `make test` also install what they need.
+
+BUILD   ?= build
+CLANG   ?= clang
+BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
+CFLAGS  ?= -O2 -g
+WARN    := -Wall -Wextra $(if $(WERROR),-Werror)
+SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
+# Large downloads are kept outside the checkout, and shared between clones.
+export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
+VENV    := $(MEMTRACE_CACHE)/venv/bin
+
+PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0
+INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
+	     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+USER_FLAGS = -std=gnu11 $(WARN) $(INCLUDES)
+BPF_FLAGS := -g -O2 -target bpf -mcpu=v3 $(WARN) -Iinclude -Ivmlinux/x86
+LIBS       = $(shell pkg-config --libs $(PACKAGES)) -liberty -lm -pthread
+
+ifdef SANITIZE
+CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all
+endif
+
+SOURCES  := $(wildcard user/*/*.c)
+OBJECTS  := $(SOURCES:%.c=$(BUILD)/%.o)
+LIBRARY  := $(filter-out %/cli/main.o,$(OBJECTS))
+UNIT     := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+PROGRAMS := $(wildcard tests/programs/*.c tests/programs/*.cpp)
+C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/unit/*.[ch]) $(PROGRAMS)
+
+.PHONY: all unit demo test lint format acceptance overhead clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(BUILD)/memtrace
+
+$(BUILD)/memtrace: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+
+$(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
+	@mkdir -p $(@D)
+	$(CC) $(USER_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h include/*.h vmlinux/x86/*.h)
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
+	$(BPFTOOL) gen object $@ $@.full
+
+$(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
+	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
+
+$(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+
+unit: $(UNIT)
+
+demo:
+	tools/setup demo
+	$(MAKE) all
+	$(SUDO) tools/demo $(BUILD)/memtrace
+
+test:
+	tools/setup test
+	$(MAKE) -j$$(nproc) all unit
+	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
+		$(VENV)/python -B -m pytest $(TESTS)
+
+lint: $(BUILD)/probes.skel.h
+	clang-format --dry-run -Werror $(C_FILES)
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) $(filter %.c,$(PROGRAMS)) | \
+		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
+	clang-tidy --quiet $(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
+	clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS)
+	$(VENV)/ruff check .
+	$(VENV)/ruff format --check .
+	$(VENV)/mypy
+
+format:
+	clang-format -i $(C_FILES)
+	$(VENV)/ruff format .
+
+acceptance: all
+	$(SUDO) $(VENV)/python -B tools/score.py --memtrace $(BUILD)/memtrace
+
+overhead: all
+	for model in mlp transformer; do for health in "" --healthy; do \
+		$(SUDO) $(VENV)/python -B tools/overhead.py --model $$model $$health \
+			-- $(BUILD)/memtrace -p {pid} || exit; \
+	done; done
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(OBJECTS:.o=.d) $(UNIT:=.d)

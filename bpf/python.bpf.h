@@ -1,0 +1,112 @@
+/* Walks the current thread's CPython frames, whether or not it holds the GIL. */
+#pragma once
+
+#include "maps.bpf.h"
+
+/* glibc's struct pthread points to blocks of 32 {sequence, value} pairs, one for each key. */
+#define PTHREAD_KEY_BLOCKS 0x510
+#define KEYS_PER_BLOCK     32
+#define SEARCHED_BLOCKS    4
+/* From this value on, a frame's owner is the interpreter itself and it has no code to show. */
+#define OWNER_INTERPRETER 3
+
+#define OBJECT_FIELD(scratch, type, offset)                                                        \
+	(*(type *)&(scratch)->object[(offset) & (256 - sizeof(type))])
+
+__noinline int python_try_key(__u32 scratch_index, __u32 key, __u64 thread)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+	__u64 state;
+
+	if (!scratch)
+		return 0;
+	state = ((__u64 *)scratch->object)[key % KEYS_PER_BLOCK * 2 + 1];
+	if (!state || read_user_word(state + scratch->python.thread_id) != thread)
+		return 0;
+	scratch->python_frame = read_user_word(state + scratch->python.thread_frame);
+	if (scratch->python.through_cframe)
+		scratch->python_frame =
+			read_user_word(scratch->python_frame + scratch->python.cframe_frame);
+	return 1;
+}
+
+/*
+ * CPython keeps each thread's state under a pthread key, and the state names its thread. Searching
+ * for that needs no offset into _PyRuntime, which patch releases are free to move.
+ */
+static __always_inline void python_find_frame(struct scratch *scratch, __u32 scratch_index,
+                                              __u64 thread)
+{
+	for (__u64 block = 0; block < SEARCHED_BLOCKS; block++) {
+		__u64 pairs = read_user_word(thread + PTHREAD_KEY_BLOCKS + 8 * block);
+
+		if (!pairs ||
+		    bpf_probe_read_user(scratch->object, 16 * KEYS_PER_BLOCK, (void *)pairs))
+			continue;
+		for (__u32 key = 0; key < KEYS_PER_BLOCK; key++)
+			if (python_try_key(scratch_index, key, thread))
+				return;
+	}
+}
+
+__noinline int python_step(__u32 scratch_index)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+	const struct python_offsets *at;
+	struct python_frame frame = {};
+	struct stack_event *event;
+
+	if (!scratch)
+		return UNWIND_CUT;
+	if (!scratch->python_frame)
+		return UNWIND_OUTERMOST;
+	at = &scratch->python;
+	event = &scratch->event;
+	if (bpf_probe_read_user(scratch->object, at->frame_bytes, (void *)scratch->python_frame))
+		return UNWIND_CUT;
+	scratch->python_frame = OBJECT_FIELD(scratch, __u64, at->frame_previous);
+	if (at->frame_owner && OBJECT_FIELD(scratch, __u8, at->frame_owner) >= OWNER_INTERPRETER) {
+		event->python[(event->python_count - 1) % MAX_PYTHON_FRAMES].is_entry = 1;
+		return UNWIND_MORE;
+	}
+	if (event->python_count >= MAX_PYTHON_FRAMES)
+		return UNWIND_CUT;
+
+	/* 3.14 tags the pointer's low bits. */
+	frame.code = OBJECT_FIELD(scratch, __u64, at->frame_code) & ~7ULL;
+	frame.instruction = OBJECT_FIELD(scratch, __s32, at->frame_instruction);
+	if (at->code_bytecode)
+		frame.instruction -= (__s32)(frame.code + at->code_bytecode);
+	else
+		frame.is_entry = 1;
+	if (at->frame_is_entry)
+		frame.is_entry = OBJECT_FIELD(scratch, __u8, at->frame_is_entry);
+
+	if (bpf_probe_read_user(scratch->object, PYTHON_CODE_HEAD_BYTES, (void *)frame.code))
+		return UNWIND_CUT;
+	frame.code_check = python_code_check(OBJECT_FIELD(scratch, __u64, at->code_filename),
+	                                     OBJECT_FIELD(scratch, __u64, at->code_name),
+	                                     OBJECT_FIELD(scratch, __u64, at->code_line_table),
+	                                     OBJECT_FIELD(scratch, __u32, at->code_first_line));
+	event->python[event->python_count++ % MAX_PYTHON_FRAMES] = frame;
+	scratch->hash = hash_mix(hash_mix(scratch->hash, frame.code),
+	                         (__u64)frame.code_check << 32 | (__u32)frame.instruction);
+	return UNWIND_MORE;
+}
+
+__noinline int python_walk(__u32 scratch_index, __u64 thread)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+
+	if (!scratch || !scratch->python.thread_frame)
+		return UNWIND_OUTERMOST;
+	scratch->python_frame = 0;
+	python_find_frame(scratch, scratch_index, thread);
+	for (int i = 0; i <= 2 * MAX_PYTHON_FRAMES; i++) {
+		int status = python_step(scratch_index);
+
+		if (status != UNWIND_MORE)
+			return status;
+	}
+	return UNWIND_CUT;
+}

@@ -1,0 +1,116 @@
+/* Takes the current stack, names it by a hash, and announces it to user space once. */
+#pragma once
+
+#include "native.bpf.h"
+#include "python.bpf.h"
+
+#define SCRATCH_TRIES    8
+#define MAX_THREAD_STACK (1ULL << 30)
+
+__u64 one_off_stacks;
+
+static __always_inline int scratch_claim(void)
+{
+	__u32 first = bpf_get_smp_processor_id() * 5;
+
+	for (__u32 i = 0; i < SCRATCH_TRIES; i++) {
+		__u32 index = (first + i) % SCRATCHES;
+		struct scratch *scratch = bpf_map_lookup_elem(&scratches, &index);
+
+		if (scratch && !__sync_val_compare_and_swap(&scratch->in_use, 0, 1))
+			return (int)index;
+	}
+	return -1;
+}
+
+static __always_inline int send_copy(const struct stack_event *event, __u64 bytes, const __u64 room)
+{
+	struct stack_event *out = bpf_ringbuf_reserve(&events, sizeof(*event) + room, 0);
+
+	if (!out)
+		return -1;
+	bpf_probe_read_kernel(out, sizeof(*event), event);
+	/* Without the barrier, clang drops the bound that the verifier needs. */
+	asm volatile("" : "+r"(bytes));
+	if (bytes > room)
+		bytes = room;
+	out->copy_bytes = bpf_probe_read_user(out + 1, bytes, (void *)event->regs.sp) ? 0 : bytes;
+	bpf_ringbuf_submit(out, 0);
+	return 0;
+}
+
+/* Sends the rest of the stack as raw bytes. A reservation's size has to be a constant. */
+__noinline int send_unfinished(__u32 scratch_index, __u64 stack_top)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+	__u64 bytes;
+
+	if (!scratch)
+		return -1;
+	bytes = stack_top - scratch->event.regs.sp;
+	if (bytes <= MAX_STACK_COPY / 64)
+		return send_copy(&scratch->event, bytes, MAX_STACK_COPY / 64);
+	if (bytes <= MAX_STACK_COPY / 16)
+		return send_copy(&scratch->event, bytes, MAX_STACK_COPY / 16);
+	if (bytes <= MAX_STACK_COPY / 4)
+		return send_copy(&scratch->event, bytes, MAX_STACK_COPY / 4);
+	return send_copy(&scratch->event, bytes, MAX_STACK_COPY);
+}
+
+static __always_inline int announce(struct stack_event *event)
+{
+	__u8 yes = 1;
+
+	if (bpf_map_lookup_elem(&announced, &event->id))
+		return 0;
+	if (bpf_ringbuf_output(&events, event, sizeof(*event), 0))
+		return -1;
+	bpf_map_update_elem(&announced, &event->id, &yes, BPF_ANY);
+	return 0;
+}
+
+/*
+ * Returns the stack's id, or 0. It runs at a function's return, where the registers are the
+ * caller's and our own trampoline is off the stack again.
+ */
+static __always_inline __u64 take_stack(const struct pt_regs *regs, struct probe_process *process,
+                                        __u64 cookie, int is_mapping)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	__u64 thread = BPF_CORE_READ(task, thread.fsbase), id;
+	int index = scratch_claim(), err;
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &index);
+	struct stack_event *event;
+
+	if (!scratch)
+		return 0;
+	event = &scratch->event;
+	event->slot = COOKIE_SLOT(cookie);
+	event->function = COOKIE_FUNCTION(cookie);
+	event->is_mapping = is_mapping;
+	event->generation = process->generation;
+	event->layout = process->layout;
+	event->copy_bytes = event->native_count = event->python_count = 0;
+	event->regs = (struct unwind_regs){regs->ip - 1, regs->sp, regs->bp, regs->bx};
+	scratch->python = process->python;
+	scratch->page_address = 0;
+	scratch->hash = hash_mix(hash_mix(event->function, is_mapping ? 0 : process->window),
+	                         (__u64)event->generation << 32 | event->layout);
+
+	event->python_status = python_walk(index, thread);
+	event->native_status = native_walk(index);
+	if (event->native_status == UNWIND_MISS) {
+		/* glibc puts a thread's descriptor above its stack; the main thread's is elsewhere.
+		 */
+		__u64 top =
+			thread - event->regs.sp < MAX_THREAD_STACK ? thread : process->start_stack;
+
+		id = event->id = STACK_ID_ONE_OFF | __sync_fetch_and_add(&one_off_stacks, 1);
+		err = send_unfinished(index, top);
+	} else {
+		id = event->id = (scratch->hash & ~STACK_ID_ONE_OFF) | 1;
+		err = announce(event);
+	}
+	__sync_lock_test_and_set(&scratch->in_use, 0);
+	return err ? 0 : id;
+}

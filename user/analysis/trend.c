@@ -1,0 +1,276 @@
+#include "analysis/trend.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define MOST_POINTS  48
+#define LEAST_POINTS 8
+/* Rates are taken over this long where possible, and over longer where that agrees. */
+#define CURRENT_SPAN_S 28.0
+#define SPAN_FACTOR    1.3
+#define AGREEMENT      0.2
+/* Each third of a span must have at least this part of the rise. */
+#define THIRD_SHARE 0.15
+/* Over a shorter span, a rise must also pass every level that was ever seen before it. */
+#define LONG_SPAN_S 300.0
+
+struct series {
+	struct point points[MOST_POINTS];
+	size_t count;
+};
+
+struct third {
+	double low, middle, high, deepest_fall;
+};
+
+static double quantile(double *values, size_t count, double share)
+{
+	qsort(values, count, sizeof(*values), compare_doubles);
+	return values[(size_t)(share * (double)(count - 1))];
+}
+
+static size_t span_start(const struct point *points, size_t count, double span_s)
+{
+	size_t first = count - 1;
+
+	while (first && points[count - 1].at_s - points[first].at_s < span_s)
+		first--;
+	return first;
+}
+
+static struct point middle_point(const struct point *points, size_t count)
+{
+	g_autofree double *values = g_new(double, count);
+
+	for (size_t i = 0; i < count; i++)
+		values[i] = points[i].bytes;
+	return (struct point){points[(count - 1) / 2].at_s, quantile(values, count, 0.5)};
+}
+
+/* Old samples are sparser than new ones, so crowded stretches are reduced to their median. */
+static void resample(const struct point *points, size_t count, struct series *series)
+{
+	double width_s = (points[count - 1].at_s - points[0].at_s) / (MOST_POINTS - 1.5);
+
+	series->count = 0;
+	for (size_t first = 0, end; first < count && series->count < MOST_POINTS; first = end) {
+		for (end = first + 1; count > MOST_POINTS && end < count &&
+		                      points[end].at_s - points[first].at_s < width_s;)
+			end++;
+		series->points[series->count++] =
+			end - first == 1 ? points[first]
+					 : middle_point(points + first, end - first);
+	}
+}
+
+/* Theil and Sen's estimate, over pairs far enough apart to straddle a step. */
+static double slope_of(const struct series *series)
+{
+	const struct point *points = series->points;
+	double slopes[MOST_POINTS * MOST_POINTS / 2];
+	double least_gap_s = (points[series->count - 1].at_s - points[0].at_s) / 4;
+	size_t count = 0;
+
+	for (size_t i = 0; i < series->count; i++)
+		for (size_t j = i + 1; j < series->count; j++)
+			if (points[j].at_s - points[i].at_s > least_gap_s)
+				slopes[count++] = (points[j].bytes - points[i].bytes) /
+				                  (points[j].at_s - points[i].at_s);
+	return count ? quantile(slopes, count, 0.5) : 0;
+}
+
+static double deepest_fall(const double *values, size_t count)
+{
+	double high = -INFINITY, deepest = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		high = fmax(high, values[i]);
+		deepest = fmax(deepest, high - values[i]);
+	}
+	return deepest;
+}
+
+static bool split(const struct series *series, const double *values, struct third thirds[3])
+{
+	double start_s = series->points[0].at_s,
+	       span_s = series->points[series->count - 1].at_s - start_s;
+	size_t at = 0;
+
+	for (int i = 0; i < 3; i++) {
+		double own[MOST_POINTS];
+		size_t count = 0;
+
+		while (at < series->count &&
+		       (i == 2 || series->points[at].at_s < start_s + span_s * (i + 1) / 3))
+			own[count++] = values[at++];
+		if (count < 2)
+			return false;
+		thirds[i].deepest_fall = deepest_fall(own, count);
+		thirds[i].middle = quantile(own, count, 0.5);
+		thirds[i].low = own[0];
+		thirds[i].high = own[count - 1];
+	}
+	return true;
+}
+
+/* A transient block, or a census that skipped a stretch, moves single points. */
+static void remove_spikes(const struct series *series, double *values)
+{
+	const struct point *points = series->points;
+
+	for (size_t i = 0; i < series->count; i++) {
+		values[i] = points[i].bytes;
+		if (series->count >= 2 * (size_t)LEAST_POINTS && i && i + 1 < series->count)
+			values[i] = CLAMP(values[i], fmin(points[i - 1].bytes, points[i + 1].bytes),
+			                  fmax(points[i - 1].bytes, points[i + 1].bytes));
+	}
+}
+
+/* Whether the wait for a new high is much longer than any before. */
+static bool has_stalled(const struct series *series, const double *values, double rise)
+{
+	double high = values[0], high_s = series->points[0].at_s, longest_wait_s = 0;
+
+	for (size_t i = 1; i < series->count; i++) {
+		if (values[i] < high + rise / 50)
+			continue;
+		longest_wait_s = fmax(longest_wait_s, series->points[i].at_s - high_s);
+		high = values[i];
+		high_s = series->points[i].at_s;
+	}
+	return series->points[series->count - 1].at_s - high_s > fmax(2.5 * longest_wait_s, 5);
+}
+
+/* Noise lines up by chance more easily the fewer the points are. */
+static bool climbs_cleanly(const struct series *series, const double *values, double rise)
+{
+	double needed = series->count < 16 ? 3 : series->count < 28 ? 2 : 1;
+
+	return rise >= needed * deepest_fall(values, series->count) &&
+	       !has_stalled(series, values, rise);
+}
+
+/* A sawtooth whose floor rises: every third has a whole tooth, and the rise is no accident of when
+ * it was sampled. */
+static bool climbs_in_teeth(const struct series *series, const double *values,
+                            const struct third thirds[3], double rise)
+{
+	double steps[MOST_POINTS], tooth = deepest_fall(values, series->count);
+
+	if (series->count < 28)
+		return false;
+	for (size_t i = 1; i < series->count; i++)
+		steps[i - 1] = series->points[i].bytes - series->points[i - 1].bytes;
+	for (int i = 0; i < 3; i++)
+		if (thirds[i].deepest_fall < tooth / 2 ||
+		    (i && thirds[i].high <= thirds[i - 1].high))
+			return false;
+	return rise > 2.5 * quantile(steps, series->count - 1, 0.9);
+}
+
+/* The rising half of a long cycle goes no higher than the last one did. */
+static bool passes_earlier_highs(const struct point *points, size_t first, double span_s,
+                                 double level)
+{
+	for (size_t i = 0; i + 1 < first; i++) {
+		bool is_forgotten =
+			span_s >= LONG_SPAN_S && points[i].at_s < points[first].at_s - 2 * span_s;
+
+		if (!is_forgotten && fmin(points[i].bytes, points[i + 1].bytes) > level)
+			return false;
+	}
+	return true;
+}
+
+static struct trend judge(const struct point *points, size_t count, size_t first,
+                          double least_rise_bytes)
+{
+	struct trend trend = {.span_s = points[count - 1].at_s - points[first].at_s};
+	double values[MOST_POINTS], rise;
+	struct third thirds[3];
+	struct series series;
+
+	resample(points + first, count - first, &series);
+	remove_spikes(&series, values);
+	if (series.count < LEAST_POINTS || !split(&series, values, thirds))
+		return trend;
+	rise = thirds[2].low - thirds[0].low;
+	if (rise <= 0 || rise < least_rise_bytes ||
+	    thirds[1].low - thirds[0].low < THIRD_SHARE * rise ||
+	    thirds[2].low - thirds[1].low < THIRD_SHARE * rise ||
+	    thirds[2].middle - thirds[1].middle < THIRD_SHARE * rise)
+		return trend;
+	if (!climbs_cleanly(&series, values, rise) &&
+	    !climbs_in_teeth(&series, values, thirds, rise))
+		return trend;
+	trend.bytes_per_s = slope_of(&series);
+	trend.is_rising = trend.bytes_per_s > 0 && passes_earlier_highs(points, first, trend.span_s,
+	                                                                thirds[2].high - rise / 3);
+	return trend;
+}
+
+static bool could_rise(const struct point *points, size_t count, double least_rise_bytes)
+{
+	for (size_t i = 0; i < count; i++)
+		if (points[count - 1].bytes > points[i].bytes &&
+		    points[count - 1].bytes - points[i].bytes >= least_rise_bytes)
+			return true;
+	return false;
+}
+
+struct trend trend__find(const struct point *points, size_t count, double least_rise_bytes)
+{
+	struct trend best = {0};
+	double span_s, current_per_s = 0;
+	size_t first = count;
+
+	if (count < LEAST_POINTS ||
+	    points[count - 1].at_s - points[0].at_s < TREND_SUSPECT_SPAN_S ||
+	    !could_rise(points, count, least_rise_bytes))
+		return best;
+	/* The longer a job has been seen not to grow, the more it takes to say that it does. */
+	span_s = CLAMP(0.6 * (points[count - 1].at_s - points[0].at_s), TREND_LEAST_SPAN_S, 20);
+	while (first) {
+		struct trend trend;
+
+		first = span_start(points, count, span_s);
+		trend = judge(points, count, first, least_rise_bytes);
+		span_s = trend.span_s * SPAN_FACTOR;
+		if (!trend.is_rising)
+			continue;
+		if (current_per_s && fabs(trend.bytes_per_s / current_per_s - 1) > AGREEMENT)
+			break;
+		if (!current_per_s && trend.span_s >= CURRENT_SPAN_S)
+			current_per_s = trend.bytes_per_s;
+		best = trend;
+	}
+	return best;
+}
+
+double trend__slope(const struct point *points, size_t count, double span_s)
+{
+	struct series series;
+	size_t first;
+
+	if (count < 2)
+		return 0;
+	first = span_start(points, count, span_s);
+	resample(points + first, count - first, &series);
+	return slope_of(&series);
+}
+
+void trend__spark(const struct point *points, size_t count, double span_s,
+                  double levels[SPARK_POINTS])
+{
+	double low = INFINITY, high = -INFINITY;
+
+	for (int i = 0; i < SPARK_POINTS; i++) {
+		levels[i] = points[span_start(points, count,
+		                              span_s * (SPARK_POINTS - 1 - i) / (SPARK_POINTS - 1))]
+		                    .bytes;
+		low = fmin(low, levels[i]);
+		high = fmax(high, levels[i]);
+	}
+	for (int i = 0; i < SPARK_POINTS; i++)
+		levels[i] = high > low ? (levels[i] - low) / (high - low) : 0;
+}

@@ -1,0 +1,30 @@
+/* Tells growth from noise, cycles and single steps in a series of byte counts. */
+#pragma once
+
+#include "base/base.h"
+
+/* No growth is reported on less, so that no cycle of a few seconds can pass for it. */
+#define TREND_LEAST_SPAN_S 9.0
+/* From here on it is worth opening a window. */
+#define TREND_SUSPECT_SPAN_S 5.0
+#define SPARK_POINTS         8
+
+struct point {
+	double at_s, bytes;
+};
+
+struct trend {
+	bool is_rising; /* all through the span, and still */
+	double span_s;  /* it ends at the last point */
+	double bytes_per_s;
+};
+
+/* points are in order of time. A rise of less than least_rise_bytes within the span does not count.
+ */
+struct trend trend__find(const struct point *points, size_t count, double least_rise_bytes);
+
+/* The slope over the last span_s, whatever the shape. */
+double trend__slope(const struct point *points, size_t count, double span_s);
+/* The last span_s in a few levels from 0 to 1. */
+void trend__spark(const struct point *points, size_t count, double span_s,
+                  double levels[SPARK_POINTS]);

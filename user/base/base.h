@@ -1,0 +1,56 @@
+/* What every file needs: GLib's containers, scoped descriptors and the clock. */
+#pragma once
+
+#include <errno.h>
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KIB 1024.0
+#define MIB (1024.0 * KIB)
+
+#define array_for_each(type, item, array)                                                          \
+	for (type *item = (type *)(array)->data;                                                   \
+	     item && item < (type *)(array)->data + (array)->len; item++)
+
+#define ptr_array_for_each(type, item, array)                                                      \
+	for (type **item##_at = (type **)(array)->pdata, *item;                                    \
+	     item##_at && item##_at < (type **)(array)->pdata + (array)->len &&                    \
+	     (item = *item##_at, true);                                                            \
+	     item##_at++)
+
+#define array_of(type) g_array_new(false, true, sizeof(type))
+
+/* -1, 0 or 1, as qsort() wants it. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static inline int compare_doubles(const void *left, const void *right)
+{
+	return COMPARE(*(const double *)left, *(const double *)right);
+}
+
+static inline void close_fd(const int *fd)
+{
+	int saved = errno;
+
+	if (*fd >= 0)
+		close(*fd);
+	errno = saved;
+}
+
+#define auto_close __attribute__((cleanup(close_fd)))
+
+static inline double clock_s(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static inline double now_s(void)
+{
+	return clock_s(CLOCK_MONOTONIC);
+}

@@ -1,0 +1,15 @@
+/* A failure on its way to the command, which alone prints. */
+#pragma once
+
+struct error {
+	char what[512];
+	const char *remedy;
+};
+
+/* Returns -code, so that `return error__set(...)` reports and fails at once. */
+int error__set(struct error *error, int code, const char *remedy, const char *format, ...)
+	__attribute__((format(printf, 4, 5)));
+void error__print(const struct error *error);
+
+#define REMEDY_PRIVILEGES                                                                          \
+	"Run it with sudo, or give the container CAP_SYS_ADMIN and CAP_SYS_PTRACE."

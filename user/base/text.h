@@ -1,0 +1,11 @@
+/* Makes the target's names safe to show. */
+#pragma once
+
+/*
+ * Returns valid UTF-8 in which invalid bytes, control characters and direction overrides are
+ * spelled as \xNN. The caller frees it.
+ */
+char *text__printable(const char *raw);
+
+/* Returns the part of a path after its last slash. */
+const char *text__basename(const char *path);

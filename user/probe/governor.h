@@ -1,0 +1,36 @@
+/* Keeps the account of how much of the job's time may still be taken. */
+#pragma once
+
+#include "base/base.h"
+
+/* Why a window is wanted, least urgent first. */
+enum need {
+	NEED_NONE,
+	NEED_REFRESH, /* all is explained, but the cause may have changed */
+	NEED_MINOR,   /* a small part of the growth is unexplained */
+	NEED_MAJOR,
+};
+
+struct governor {
+	double budget; /* the share of its running time that a growing job may lose */
+	double savings_s, reserve_s;
+};
+
+struct governor governor__start(double budget);
+
+/* Returns what the time has earned. A steady job earns a fifth. */
+double governor__earn(struct governor *governor, double running_s, bool is_steady);
+void governor__charge(struct governor *governor, double lost_s);
+/* What may be spent now. */
+double governor__allowance_s(const struct governor *governor, enum need need);
+
+/* One family of probes in one process stays attached for as long as it fits its part of the
+ * earnings. */
+struct lease {
+	double part, most_s, left_s;
+	bool is_held;
+};
+
+struct lease lease__start(double part, double most_s);
+/* Ends the lease when it is used up. Returns whether it is saved up in full. */
+bool lease__update(struct lease *lease, double earned_s, double lost_s);

@@ -1,0 +1,17 @@
+/* Knows the combinations of kernel and target in which a return probe would crash the target. */
+#pragma once
+
+#include "base/base.h"
+
+/* How this kernel's return trampoline gets back into the kernel. */
+enum trampoline {
+	TRAMPOLINE_BREAKPOINT,       /* before 6.11, which also knows nothing of shadow stacks */
+	TRAMPOLINE_FILTERED_SYSCALL, /* a system call that seccomp filters see, and reject */
+	TRAMPOLINE_SYSCALL,
+};
+
+/* Tries it in child processes: distributions backport the fix, so a version would not tell. */
+enum trampoline hazard__test_kernel(void);
+
+/* Given /proc/PID/status, returns why return probes must stay off, with the remedy, or NULL. */
+const char *hazard__of_target(enum trampoline trampoline, const char *status);

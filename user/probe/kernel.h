@@ -1,0 +1,54 @@
+/* The loaded BPF programs and their maps, which all traced processes share. */
+#pragma once
+
+#include "base/error.h"
+#include "probe/hazard.h"
+#include "probe/link.h"
+
+struct kernel;
+
+struct kernel_opts {
+	enum link_kind newest_link;
+	uint32_t max_blocks;
+	void (*on_stack)(void *context, const struct stack_event *event);
+	void *context;
+};
+
+enum table {
+	TABLE_BLOCKS,
+	TABLE_MAPPINGS,
+	TABLE_TOTALS
+};
+
+struct block_entry {
+	struct block_key key;
+	struct block block;
+};
+
+struct total_entry {
+	struct total_key key;
+	struct total total;
+};
+
+int kernel__load(const struct kernel_opts *opts, struct kernel **out, struct error *error);
+void kernel__free(struct kernel *kernel);
+
+enum link_kind kernel__link_kind(const struct kernel *kernel);
+enum trampoline kernel__trampoline(const struct kernel *kernel);
+
+/* Readable when there are stacks to take, or hits to charge. */
+int kernel__events_fd(const struct kernel *kernel);
+/* Takes the events that wait, but stops at the deadline. Returns whether it took them all. */
+bool kernel__consume(struct kernel *kernel, double deadline_s);
+/* A teach_fn. */
+void kernel__teach(void *kernel, const struct rule_key *key, const struct unwind_rule *rule);
+
+/* Returns a free slot, or -1. */
+int kernel__claim_slot(struct kernel *kernel, uint32_t generation);
+volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slot);
+int kernel__link(const struct kernel *kernel, struct link *link, pid_t pid, int slot,
+                 size_t function, const struct site *site);
+
+/* One process's struct block_entry, or struct total_entry. */
+GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32_t generation);
+void kernel__delete(const struct kernel *kernel, enum table table, const void *key);

@@ -1,0 +1,119 @@
+#include "probe/price.h"
+
+#include <math.h>
+#include <string.h>
+
+/*
+ * A real job also loses the caches and branch history that a trap disturbs, which a tight loop
+ * does not show. Against the twin jobs of tools/overhead.py the whole is this much more.
+ */
+#define DISTURBANCE      1.6
+#define BUSY_DISTURBANCE 1.3
+#define ROUNDS           9
+#define ROUND_S          0.0003
+
+/* Three functions that return NULL. The first two start with an instruction that is emulated. */
+void *price_emulated(size_t bytes);
+void *price_returning(size_t bytes);
+void *price_stepped(size_t bytes);
+__asm__(".text\n"
+        ".globl price_emulated, price_returning, price_stepped\n"
+        "price_emulated: push %rbx; pop %rbx; xor %eax, %eax; ret\n"
+        "price_returning: push %rbx; pop %rbx; xor %eax, %eax; ret\n"
+        "price_stepped: xor %eax, %eax; ret\n");
+
+struct self {
+	struct kernel *kernel;
+	const struct module *module;
+	const struct region *region;
+	int slot;
+};
+
+static size_t row_named(const char *name)
+{
+	size_t row = 0;
+
+	while (strcmp(functions[row].name, name) != 0)
+		row++;
+	return row;
+}
+
+static int time_probe(const struct self *self, void *(*function)(size_t), const char *like,
+                      double *call_s)
+{
+	struct symbol symbol = {(uintptr_t)function - module__bias(self->module, self->region), 1};
+	double rounds_s[ROUNDS];
+	struct site site;
+	struct link link;
+	int err;
+
+	if (!sites__place(self->module, self->region, &symbol, &site))
+		return -ENOEXEC;
+	err = kernel__link(self->kernel, &link, getpid(), self->slot, row_named(like), &site);
+	if (err)
+		return err;
+	for (int round = 0; round < ROUNDS; round++) {
+		double start_s = now_s();
+		int calls = 0;
+
+		for (; !calls || now_s() < start_s + ROUND_S; calls += 16)
+			for (int i = 0; i < 16; i++)
+				function(1);
+		rounds_s[round] = (now_s() - start_s) / calls;
+	}
+	link__close(&link);
+	qsort(rounds_s, ROUNDS, sizeof(rounds_s[0]), compare_doubles);
+	*call_s = DISTURBANCE * rounds_s[ROUNDS / 2];
+	return 0;
+}
+
+static int time_probes(const struct self *self, struct prices *prices)
+{
+	volatile struct probe_process *slot = kernel__slot(self->kernel, self->slot);
+	int err;
+
+	slot->wanted[size_class(chunk_bytes_for(1))] = true;
+	err = time_probe(self, price_emulated, "free", &prices->emulated_s)
+		      ?: time_probe(self, price_stepped, "free", &prices->stepped_s)
+		      ?: time_probe(self, price_returning, "malloc", &prices->return_s);
+	prices->return_s = fmax(prices->return_s - prices->emulated_s, 0);
+	slot->generation = 0;
+	return err;
+}
+
+int price__measure(struct kernel *kernel, struct modules *modules, struct prices *prices,
+                   struct error *error)
+{
+	struct self self = {.kernel = kernel};
+	struct process *process;
+	struct maps *maps;
+	int err = process__open(getpid(), &process, error);
+
+	if (err)
+		return err;
+	maps = maps__read(process);
+	self.region = maps__find(maps, (uintptr_t)price_emulated);
+	self.module = self.region ? modules__open(modules, process, self.region) : NULL;
+	self.slot = kernel__claim_slot(kernel, process->generation);
+	err = self.module && self.slot >= 0 ? time_probes(&self, prices) : -ENOEXEC;
+	maps__free(maps);
+	process__free(process);
+	if (err == -EPERM || err == -EACCES)
+		return error__set(error, -err, REMEDY_PRIVILEGES,
+		                  "cannot set a uprobe: permission denied");
+	if (err)
+		return error__set(error, -err,
+		                  "memtrace needs Linux 5.15 or later with CONFIG_UPROBE_EVENTS, "
+		                  "and /sys mounted.",
+		                  "cannot set a uprobe: %s", g_strerror(-err));
+	return 0;
+}
+
+double price__of_usage(const struct prices *prices, const struct site *site,
+                       const struct probe_usage *usage)
+{
+	return (double)usage->entries *
+	               (site->is_emulated ? prices->emulated_s : prices->stepped_s) +
+	       (double)usage->returns * prices->return_s +
+	       BUSY_DISTURBANCE * (double)usage->busy_ns / 1e9;
+}

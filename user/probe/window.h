@@ -1,0 +1,37 @@
+/* Decides when a window opens and how long each of its phases lasts. */
+#pragma once
+
+#include "probe/bursts.h"
+#include "probe/governor.h"
+
+enum phase {
+	PHASE_CLOSED,
+	PHASE_WATCH,  /* only the cheap allocation probes, waiting for the right moment */
+	PHASE_RECORD, /* allocations and frees */
+	PHASE_DRAIN,  /* only frees, so that what was transient disappears */
+};
+
+struct window {
+	enum phase phase;
+	double phase_start_s, not_before_s;
+	double lost_s, running_s; /* in this phase */
+	int attempts;             /* windows in a row that left the need unmet */
+	enum need need;
+	bool awaits_burst;
+	double record_most_lost_s, record_most_s, recorded_s;
+	/* How long the job would have taken, untraced, for what it did in the last recording. */
+	double progress_s;
+};
+
+struct window_inputs {
+	double now;
+	double unix_s;
+	double lost_s, running_s; /* since the last call */
+	enum need need;
+	double allowance_s;
+	const struct bursts *bursts;
+	bool saw_new_stack; /* one that no window has shown to be transient */
+};
+
+/* Returns whether the phase changed. */
+bool window__advance(struct window *window, const struct window_inputs *in);

@@ -1,0 +1,57 @@
+#include "record/history.h"
+
+#include <math.h>
+
+GPtrArray *history__new(void)
+{
+	return g_ptr_array_new_with_free_func((GDestroyNotify)sample__free);
+}
+
+const struct sample *history__latest(const GPtrArray *history)
+{
+	return history->len ? history->pdata[history->len - 1] : NULL;
+}
+
+static bool has_census(const struct sample *sample)
+{
+	array_for_each (struct process_sample, process, sample->processes)
+		if (process->heap)
+			return true;
+	return false;
+}
+
+/* Drops the sample that leaves the smallest gap for its age, so that any span has enough of them.
+ */
+static void thin(GPtrArray *history)
+{
+	struct sample **samples = (struct sample **)history->pdata;
+	double now = samples[history->len - 1]->at_s, least = INFINITY;
+	size_t victim = 1;
+
+	for (size_t i = 1; i + 1 < history->len; i++) {
+		double loss = (samples[i + 1]->at_s - samples[i - 1]->at_s) /
+		              (now - samples[i]->at_s + 1);
+
+		if (has_census(samples[i]))
+			loss *= 4;
+		if (loss < least) {
+			least = loss;
+			victim = i;
+		}
+	}
+	g_ptr_array_remove_index(history, victim);
+}
+
+void history__add(GPtrArray *history, struct sample *sample)
+{
+	const struct sample *previous = history__latest(history);
+
+	if (previous)
+		array_for_each (struct process_sample, process, previous->processes) {
+			g_array_unref(process->survivors);
+			process->survivors = array_of(struct holding);
+		}
+	g_ptr_array_add(history, sample);
+	if (history->len > HISTORY_SAMPLES)
+		thin(history);
+}

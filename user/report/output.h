@@ -1,0 +1,19 @@
+/* Writes a report in one of the output formats. */
+#pragma once
+
+#include <stdio.h>
+
+#include "analysis/report.h"
+
+struct output_opts {
+	bool is_final;
+	bool is_exact; /* the final report then lists what is outstanding */
+	bool has_colour;
+	int top;
+	double elapsed_s;
+	const char *ending; /* why the final report is final */
+	const char *links;
+};
+
+void output__text(FILE *out, const struct report *report, const struct output_opts *opts);
+void output__json(FILE *out, const struct report *report, const struct output_opts *opts);

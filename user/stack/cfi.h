@@ -1,0 +1,8 @@
+/* Turns a module's call frame information into the rule that the unwinder follows. */
+#pragma once
+
+#include "probe_abi.h"
+#include "target/module.h"
+
+/* Where there is no information, or none that a rule can express, the status is UNWIND_CUT. */
+struct unwind_rule cfi__rule(struct module *module, uint64_t address);

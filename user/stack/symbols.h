@@ -1,0 +1,13 @@
+/* Names native addresses: the function, and file, line and inlined calls where there is DWARF. */
+#pragma once
+
+#include "record/stack.h"
+#include "target/module.h"
+
+struct symbols;
+
+struct symbols *symbols__new(void);
+void symbols__free(struct symbols *symbols);
+
+/* Returns one struct frame or more, innermost first, with interned strings. module may be NULL. */
+GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t address);

@@ -1,0 +1,27 @@
+/* Counts the blocks in glibc's heaps by size, from outside and without stopping the target. */
+#pragma once
+
+#include "record/sample.h"
+#include "target/maps.h"
+
+struct census;
+
+/* A block whose fate the caller wants to know. */
+struct roll_call {
+	uint64_t address;
+	uint64_t chunk_bytes;
+	bool gone; /* set if the walk passed that place and the block was not in use there */
+};
+
+struct census *census__new(const struct process *process);
+void census__free(struct census *census);
+
+/* roll holds struct roll_call by address, and must stay unchanged until the census is done. */
+void census__begin(struct census *census, const struct maps *maps, GArray *roll);
+/* Works until the deadline, and returns whether the census is done. */
+bool census__continue(struct census *census, double deadline_s);
+bool census__is_done(const struct census *census);
+const struct heap_counts *census__counts(const struct census *census);
+
+/* Whether an address is in one of the heaps, or in the room reserved for it. */
+bool census__covers(const struct census *census, uint64_t address);

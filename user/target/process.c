@@ -1,0 +1,247 @@
+#include "target/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+	STAT_STATE = 3,
+	STAT_START_TIME = 22,
+	STAT_START_STACK = 28,
+	STAT_START_BRK = 47
+};
+
+static const char *stat_field(const char *stat, int number)
+{
+	/* The name in field 2 is the target's to choose, spaces and brackets included. */
+	const char *at = stat ? strrchr(stat, ')') : NULL;
+
+	for (int field = 2; at && field < number; field++)
+		at = strchr(at + 1, ' ');
+	return at ? at + 1 : "";
+}
+
+static uint64_t stat_number(const char *stat, int number)
+{
+	return g_ascii_strtoull(stat_field(stat, number), NULL, 10);
+}
+
+static int explain_open_failure(pid_t pid, int code, struct error *error)
+{
+	if (code == EACCES || code == EPERM)
+		return error__set(error, code, REMEDY_PRIVILEGES,
+		                  "cannot read the memory of process %d: permission denied", pid);
+	if (code == ENOENT || code == ESRCH)
+		return error__set(error, ESRCH,
+		                  "Find the job's pid with `ps` or `pgrep -af python`, in the pid "
+		                  "namespace where memtrace runs.",
+		                  "there is no process %d", pid);
+	return error__set(error, code, "Check that /proc is mounted, and the limit on open files.",
+	                  "cannot open /proc/%d: %s", pid, g_strerror(code));
+}
+
+static int read_identity(struct process *process, struct error *error)
+{
+	g_autofree char *status = file__read(process->proc_fd, "status");
+	g_autofree char *stat = file__read(process->proc_fd, "stat");
+	pid_t leader = (pid_t)file__number(status, "Tgid");
+
+	if (!status || !stat)
+		return explain_open_failure(process->pid, ESRCH, error);
+	if (leader != process->pid)
+		return error__set(error, EINVAL,
+		                  "Give the pid of that process: it covers all threads.",
+		                  "%d is a thread of process %d", process->pid, leader);
+	if (!file__field(status, "VmSize"))
+		return error__set(error, ESRCH, "Give the pid of a running program.",
+		                  "process %d has no memory: it is a kernel thread, or it or its "
+		                  "main thread has exited",
+		                  process->pid);
+	process->uid = (uid_t)file__number(status, "Uid");
+	process->gid = (gid_t)file__number(status, "Gid");
+	process->start_stack = stat_number(stat, STAT_START_STACK);
+	process->start_brk = stat_number(stat, STAT_START_BRK);
+	process->started_unix_s =
+		clock_s(CLOCK_REALTIME) - clock_s(CLOCK_BOOTTIME) +
+		(double)stat_number(stat, STAT_START_TIME) / (double)sysconf(_SC_CLK_TCK);
+	return 0;
+}
+
+static int open_files(struct process *process, struct error *error)
+{
+	char path[32];
+	int err, mem_errno;
+
+	g_snprintf(path, sizeof(path), "/proc/%d", process->pid);
+	process->proc_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (process->proc_fd < 0)
+		return explain_open_failure(process->pid, errno, error);
+	/* First, so that an exec during what follows leaves this process outdated, and not mixed.
+	 */
+	process->mem_fd = openat(process->proc_fd, "mem", O_RDONLY | O_CLOEXEC);
+	mem_errno = errno;
+	err = read_identity(process, error);
+	if (err)
+		return err;
+	if (process->mem_fd < 0)
+		return explain_open_failure(process->pid, mem_errno, error);
+	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
+	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
+	if (process->statm_fd < 0)
+		return explain_open_failure(process->pid, errno, error);
+	/* The kernel sets the stack's address late in an exec. */
+	return process->start_stack
+	               ? 0
+	               : error__set(error, EAGAIN, "Try again.",
+	                            "process %d is in the middle of an exec", process->pid);
+}
+
+int process__open(pid_t pid, struct process **out, struct error *error)
+{
+	static uint32_t generations;
+	struct process *process = g_new0(struct process, 1);
+	int err;
+
+	process->pid = pid;
+	process->generation = ++generations;
+	process->statm_fd = process->mem_fd = process->pagemap_fd = -1;
+	err = open_files(process, error);
+	if (err)
+		g_clear_pointer(&process, process__free);
+	*out = process;
+	return err;
+}
+
+void process__free(struct process *process)
+{
+	if (!process)
+		return;
+	close_fd(&process->proc_fd);
+	close_fd(&process->statm_fd);
+	close_fd(&process->mem_fd);
+	close_fd(&process->pagemap_fd);
+	g_free(process);
+}
+
+bool process__is_current(const struct process *process)
+{
+	char byte;
+
+	/* An address space that is gone reads as empty; an unmapped address is an error. */
+	return pread(process->mem_fd, &byte, 1, 0) != 0;
+}
+
+bool process__is_alive(const struct process *process)
+{
+	g_autofree char *stat = file__read(process->proc_fd, "stat");
+
+	return !strchr("ZX", *stat_field(stat, STAT_STATE));
+}
+
+size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	/*
+	 * process_vm_readv() is faster, but it pins pages, and since 5.19 pinning a page that is
+	 * shared after a fork copies it. That would make a job with forked workers grow.
+	 */
+	ssize_t got = pread(process->mem_fd, out, bytes, (off_t)address);
+
+	return MAX(got, 0);
+}
+
+bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	return process__read_some(process, address, out, bytes) == bytes;
+}
+
+void process__children(const struct process *process, GArray *pids)
+{
+	int tasks_fd = openat(process->proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *tasks = tasks_fd < 0 ? NULL : fdopendir(tasks_fd);
+	const struct dirent *task;
+
+	if (!tasks)
+		return;
+	while ((task = readdir(tasks))) {
+		g_autofree char *path = g_strconcat(task->d_name, "/children", NULL);
+		g_autofree char *list = task->d_name[0] == '.' ? NULL : file__read(tasks_fd, path);
+
+		for (char *at = list; at && g_ascii_isdigit(*at); at += *at == ' ') {
+			pid_t pid = (pid_t)g_ascii_strtoll(at, &at, 10);
+
+			g_array_append_val(pids, pid);
+		}
+	}
+	closedir(tasks);
+}
+
+double process__cpu_wait_s(const struct process *process)
+{
+	g_autofree char *schedstat = file__read(process->proc_fd, "schedstat");
+	const char *second = schedstat ? strchr(schedstat, ' ') : NULL;
+
+	return second ? (double)g_ascii_strtoull(second, NULL, 10) / 1e9 : 0;
+}
+
+char *process__name(const struct process *process)
+{
+	auto_close int fd = openat(process->proc_fd, "cmdline", O_RDONLY | O_CLOEXEC);
+	char words[4096] = "";
+	ssize_t length = fd < 0 ? 0 : read(fd, words, sizeof(words) - 1);
+	const char *previous = "";
+
+	for (const char *word = words; word < words + length; word += strlen(word) + 1) {
+		if (g_str_has_suffix(word, ".py") || !strcmp(previous, "-m"))
+			return g_strndup(text__basename(word), 64);
+		previous = word;
+	}
+	return g_strndup(text__basename(words), 64);
+}
+
+int process__reopen_regular(int path_fd)
+{
+	auto_close int named = path_fd;
+	struct stat status;
+	char path[32];
+	int fd;
+
+	if (named < 0 || fstat(named, &status))
+		return -errno;
+	/* Files of /proc call themselves regular and empty, and reading some has effects. */
+	if (!S_ISREG(status.st_mode) || !status.st_size)
+		return -EINVAL;
+	g_snprintf(path, sizeof(path), "/proc/self/fd/%d", named);
+	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
+}
+
+int process__open_file(const struct process *process, const char *path)
+{
+	auto_close int base = openat(process->proc_fd, path[0] == '/' ? "root" : "cwd",
+	                             O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct open_how how = {
+		.flags = O_PATH | O_CLOEXEC,
+		.resolve = RESOLVE_NO_MAGICLINKS |
+	                   (path[0] == '/' ? RESOLVE_IN_ROOT : RESOLVE_BENEATH),
+	};
+	int own_gid, own_uid, fd;
+
+	if (base < 0)
+		return -errno;
+	/* The target chooses these names, and must not read root's files through a report. */
+	own_gid = setfsgid(process->gid);
+	own_uid = setfsuid(process->uid);
+	fd = process__reopen_regular((int)syscall(SYS_openat2, base, path, &how, sizeof(how)));
+	setfsuid(own_uid);
+	setfsgid(own_gid);
+	return fd;
+}

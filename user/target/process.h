@@ -1,0 +1,49 @@
+/* One address space of the target, seen through /proc. An exec makes a new one. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/base.h"
+#include "base/error.h"
+
+struct process {
+	pid_t pid;
+	uint32_t generation; /* unique within this run of memtrace */
+	uid_t uid;
+	gid_t gid;
+	uint64_t start_stack;
+	uint64_t start_brk;
+	double started_unix_s;
+	/* These stay bound to the process, and the last two to its address space. */
+	int proc_fd;
+	int statm_fd;
+	int mem_fd;
+	int pagemap_fd;
+};
+
+int process__open(pid_t pid, struct process **out, struct error *error);
+void process__free(struct process *process);
+
+/* False once the process has exited or called exec. */
+bool process__is_current(const struct process *process);
+/* True while the pid still names a process that has not exited, even after an exec. */
+bool process__is_alive(const struct process *process);
+
+/* Returns the bytes read, which may be fewer than asked for. */
+size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes);
+bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes);
+
+/* Appends the pids of the children of all its threads. */
+void process__children(const struct process *process, GArray *pids);
+/* The time that the main thread has waited for a CPU. */
+double process__cpu_wait_s(const struct process *process);
+/* A short name such as "train.py". The caller frees it. */
+char *process__name(const struct process *process);
+
+/*
+ * Opens a path as the process would: below its root, relative to its working directory, and with
+ * its user's rights. Only regular files are opened. Returns a descriptor or a negative errno.
+ */
+int process__open_file(const struct process *process, const char *path);
+/* Opens what an O_PATH descriptor names, if it is a regular file, and closes that descriptor. */
+int process__reopen_regular(int path_fd);

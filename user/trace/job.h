@@ -1,0 +1,31 @@
+/* A process and its descendants under one budget: finds them, samples them and opens windows. */
+#pragma once
+
+#include "analysis/report.h"
+#include "trace/tracee.h"
+
+struct job;
+
+struct job_opts {
+	double budget; /* the share of its running time that the job may lose */
+	bool is_exact;
+};
+
+/* Takes the process over. */
+struct job *job__new(struct toolkit *toolkit, struct process *root, const struct job_opts *opts);
+void job__free(struct job *job);
+
+void job__on_stack(struct job *job, const struct stack_event *event);
+
+/* Does what is due, in a few milliseconds at most. Returns how long it can wait for the next call.
+ */
+double job__work(struct job *job);
+/* Whether a window is slowing the job. Nothing that may block should be done then. */
+bool job__is_slowed(const struct job *job);
+bool job__has_ended(const struct job *job);
+double job__started_s(const struct job *job);
+
+/* The analysis of the samples so far. It is valid until the next call on the job. */
+const struct report *job__report(const struct job *job);
+/* Detaches, and takes the last sample. */
+void job__finish(struct job *job);

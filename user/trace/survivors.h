@@ -1,0 +1,29 @@
+/* The blocks that outlived a window, followed afterwards without any probe. */
+#pragma once
+
+#include "target/census.h"
+
+struct survivor {
+	uint64_t address, bytes, extent_bytes;
+	uint32_t size_class;
+	const struct stack *stack;
+	double weight_per_s; /* how many such blocks a second it stands for */
+	double found_s;
+	uint64_t fingerprint;
+	bool has_changed;
+};
+
+/*
+ * Merges a window's survivors, which need only their first five fields, into the kept ones. For
+ * each size class, the new ones replace the old unless they are a much poorer catch.
+ */
+void survivors__add_window(GArray *kept, GArray *found, const struct process *process,
+                           double progress_s, double now);
+
+/* Returns the struct roll_call for a census. */
+GArray *survivors__roll(const GArray *kept);
+/* Drops those that the census or the regions show to be gone, and notes which have changed. */
+void survivors__check(GArray *kept, const GArray *roll, const struct process *process,
+                      const struct maps *maps);
+
+void survivors__to_holdings(const GArray *kept, const struct process *process, GArray *holdings);
