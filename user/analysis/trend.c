@@ -10,7 +10,8 @@
 #define SPAN_FACTOR    1.3
 #define AGREEMENT      0.2
 /* Each third of a span must have at least this part of the rise. */
-#define THIRD_SHARE 0.15
+#define THIRD_SHARE       0.15
+#define LEAST_ORDERLINESS 4.5
 /* Over a shorter span, a rise must also pass every level that was ever seen before it. */
 #define LONG_SPAN_S 300.0
 
@@ -126,10 +127,11 @@ static void remove_spikes(const struct series *series, double *values)
 	}
 }
 
-/* Whether the wait for a new high is much longer than any before. */
+/* Whether the wait for a new high is much longer than any before, and than noise explains. */
 static bool has_stalled(const struct series *series, const double *values, double rise)
 {
 	double high = values[0], high_s = series->points[0].at_s, longest_wait_s = 0;
+	double end_s = series->points[series->count - 1].at_s;
 
 	for (size_t i = 1; i < series->count; i++) {
 		if (values[i] < high + rise / 50)
@@ -138,16 +140,38 @@ static bool has_stalled(const struct series *series, const double *values, doubl
 		high = values[i];
 		high_s = series->points[i].at_s;
 	}
-	return series->points[series->count - 1].at_s - high_s > fmax(2.5 * longest_wait_s, 5);
+	return end_s - high_s > fmax(2.5 * longest_wait_s, 5) &&
+	       1.5 * rise * (end_s - high_s) / (end_s - series->points[0].at_s) >
+	               deepest_fall(values, series->count);
 }
 
-/* Noise lines up by chance more easily the fewer the points are. */
+/* Mann and Kendall's statistic: by how many standard deviations the points are in rising order. */
+static double orderliness(const struct series *series)
+{
+	double count = (double)series->count, score = 0;
+
+	for (size_t i = 0; i < series->count; i++)
+		for (size_t j = i + 1; j < series->count; j++)
+			score += COMPARE(series->points[j].bytes, series->points[i].bytes);
+	return score / sqrt(count * (count - 1) * (2 * count + 5) / 18);
+}
+
+static double noise_of(const struct series *series)
+{
+	double values[MOST_POINTS];
+
+	for (size_t i = 0; i < series->count; i++)
+		values[i] = series->points[i].bytes;
+	return deepest_fall(values, series->count);
+}
+
+/* Hundreds of series are judged every second, and some of them line up by chance. */
 static bool climbs_cleanly(const struct series *series, const double *values, double rise)
 {
 	double needed = series->count < 16 ? 3 : series->count < 28 ? 2 : 1;
 
 	return rise >= needed * deepest_fall(values, series->count) &&
-	       !has_stalled(series, values, rise);
+	       (rise >= 3 * noise_of(series) || orderliness(series) >= LEAST_ORDERLINESS);
 }
 
 /* A sawtooth whose floor rises: every third has a whole tooth, and the rise is no accident of when
@@ -157,7 +181,7 @@ static bool climbs_in_teeth(const struct series *series, const double *values,
 {
 	double steps[MOST_POINTS], tooth = deepest_fall(values, series->count);
 
-	if (series->count < 28)
+	if (series->count < 28 || rise < tooth / 4)
 		return false;
 	for (size_t i = 1; i < series->count; i++)
 		steps[i - 1] = series->points[i].bytes - series->points[i - 1].bytes;
@@ -200,9 +224,10 @@ static struct trend judge(const struct point *points, size_t count, size_t first
 	    thirds[2].low - thirds[1].low < THIRD_SHARE * rise ||
 	    thirds[2].middle - thirds[1].middle < THIRD_SHARE * rise)
 		return trend;
-	if (!climbs_cleanly(&series, values, rise) &&
-	    !climbs_in_teeth(&series, values, thirds, rise))
+	if (has_stalled(&series, values, rise) || !(climbs_cleanly(&series, values, rise) ||
+	                                            climbs_in_teeth(&series, values, thirds, rise)))
 		return trend;
+	trend.is_sharp = rise >= 6 * deepest_fall(values, series.count);
 	trend.bytes_per_s = slope_of(&series);
 	trend.is_rising = trend.bytes_per_s > 0 && passes_earlier_highs(points, first, trend.span_s,
 	                                                                thirds[2].high - rise / 3);
@@ -240,7 +265,7 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 			continue;
 		if (current_per_s && fabs(trend.bytes_per_s / current_per_s - 1) > AGREEMENT)
 			break;
-		if (!current_per_s && trend.span_s >= CURRENT_SPAN_S)
+		if (!current_per_s && trend.is_sharp && trend.span_s >= CURRENT_SPAN_S)
 			current_per_s = trend.bytes_per_s;
 		best = trend;
 	}

@@ -15,6 +15,7 @@ struct point {
 
 struct trend {
 	bool is_rising; /* all through the span, and still */
+	bool is_sharp;  /* the rise is far above the noise */
 	double span_s;  /* it ends at the last point */
 	double bytes_per_s;
 };

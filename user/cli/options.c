@@ -22,7 +22,7 @@ const char options_help[] =
 	"  --overhead PCT        the share of a growing job's time that may be taken (1%)\n"
 	"  --exact               keep every probe on, whatever it costs\n"
 	"  --max-blocks N        blocks that can be followed at once (131072; 2097152 with "
-        "--exact)\n"
+	"--exact)\n"
 	"  --links KIND          use no newer probes than these: session, multi or perf\n"
 	"  -h, --help            show this text\n"
 	"\n"

@@ -97,7 +97,7 @@ static void apply_one(int dir_fd, const struct cgroup_files *files, int64_t swap
 	room = limit - read_bytes(dir_fd, files->usage);
 	swap_limit = read_bytes(dir_fd, files->swap_limit);
 	if (swap_limit >= 0 && swap_limit < INT64_MAX / 2) {
-		int64_t swap_room = swap_limit - read_bytes(dir_fd, files->swap_usage) -
+		int64_t swap_room = swap_limit - MAX(read_bytes(dir_fd, files->swap_usage), 0) -
 		                    (files->swap_includes_memory ? room : 0);
 
 		swap_free_bytes = CLAMP(swap_room, 0, swap_free_bytes);

@@ -84,6 +84,6 @@ void tracee__describe(struct tracee *tracee, struct sample *sample)
 	survivors__to_holdings(tracee->survivors, tracee->process, out->survivors);
 	if (!trouble && tracee->has_unknown_python)
 		trouble = "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
-		          "frames only.";
+			  "frames only.";
 	out->trouble = g_intern_string(trouble);
 }
