@@ -26,9 +26,11 @@ OBJECTS  := $(SOURCES:%.c=$(BUILD)/%.o)
 LIBRARY  := $(filter-out %/cli/main.o,$(OBJECTS))
 UNIT     := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 PROGRAMS := $(wildcard tests/programs/*.c tests/programs/*.cpp)
-C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/unit/*.[ch]) $(PROGRAMS)
+TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
+TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
+C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
-.PHONY: all unit demo test lint format acceptance overhead clean
+.PHONY: all test-programs demo test lint format acceptance overhead clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -52,7 +54,22 @@ $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
 $(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
 
-unit: $(UNIT)
+# What the tests trace: optimized, and without frame pointers.
+TARGET_FLAGS := -O2 -g -fomit-frame-pointer -pthread -D_GNU_SOURCE $(WARN)
+
+$(BUILD)/tests/programs/lib%.so: tests/programs/lib%.c tests/programs/program.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -shared -fPIC -o $@ $<
+
+$(BUILD)/tests/programs/%: tests/programs/%.c tests/programs/program.h
+	@mkdir -p $(@D)
+	$(CC) $(TARGET_FLAGS) -o $@ $<
+
+$(BUILD)/tests/programs/%: tests/programs/%.cpp tests/programs/program.h
+	@mkdir -p $(@D)
+	$(CXX) $(TARGET_FLAGS) -std=c++17 -o $@ $<
+
+test-programs: $(UNIT) $(TARGETS)
 
 demo:
 	tools/setup demo
@@ -61,7 +78,7 @@ demo:
 
 test:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all unit
+	$(MAKE) -j$$(nproc) all test-programs
 	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
 		$(VENV)/python -B -m pytest $(TESTS)
 

@@ -1,0 +1,67 @@
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from harness import Child, Tracer, wait_until
+
+
+@pytest.fixture
+def children():
+    if os.geteuid():
+        pytest.skip("loading BPF programs needs root; `make test` uses sudo")
+    started = []
+    yield started
+    for child in reversed(started):
+        child.kill()
+
+
+@pytest.fixture
+def start(children):
+    """Start a target, and wait until it says READY."""
+
+    def start(*command, **options):
+        children.append(Child(command, **options))
+        children[-1].expect("READY")
+        return children[-1]
+
+    return start
+
+
+@pytest.fixture
+def trace(children):
+    """Attach to a target, and wait for the first report: by then the probes are in place."""
+
+    def trace(target, *args, **options):
+        children.append(Tracer(target.pid, *args, **options))
+        children[-1].next_report()
+        return children[-1]
+
+    return trace
+
+
+@pytest.fixture
+def limited(children):
+    """Make a memory cgroup below our own. Returns the prefix that runs a command in it."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    is_v1 = "memory" in own
+    parent = f"/sys/fs/cgroup/memory{own['memory']}" if is_v1 else f"/sys/fs/cgroup{own['']}"
+    folder = Path(parent, f"memtrace-test-{os.getpid()}")
+    names = ["limit_in_bytes", "memsw.limit_in_bytes"] if is_v1 else ["max", "swap.max"]
+
+    def limited(limit_bytes):
+        try:
+            folder.mkdir()
+            (folder / f"memory.{names[0]}").write_text(str(limit_bytes))
+        except OSError as error:
+            pytest.skip(f"cannot make a memory cgroup below our own: {error}")
+        with contextlib.suppress(OSError):
+            (folder / f"memory.{names[1]}").write_text(str(limit_bytes if is_v1 else 0))
+        return ["sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "sh"]
+
+    yield limited
+    for child in children:
+        child.kill()
+    if folder.exists():
+        wait_until(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
+        folder.rmdir()

@@ -1,0 +1,48 @@
+"""The target is left as it was found."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from harness import JOBS, PROGRAMS, patched_bytes, wait_until
+
+# Those of mmap, mremap and munmap stay on between windows.
+LASTING_PROBES = 3
+
+
+@pytest.mark.parametrize(
+    "links", ["session", "multi", pytest.param("perf", marks=pytest.mark.core)]
+)
+def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
+    target = start(PROGRAMS / "leaker", 3000, 300, "busy")
+    tracer = trace(target, "--links", links)
+    tracer.until(lambda report: report["elapsed_s"] > 2)
+    wait_until(lambda: patched_bytes(target.pid) > LASTING_PROBES + 4, "a window")
+    tracer.kill()
+    wait_until(lambda: patched_bytes(target.pid) == 0, "the breakpoints to go")
+    assert patched_bytes(target.pid, "/ld-linux") == 0
+    assert target.is_running()
+
+
+def test_only_the_target_is_probed(start, trace):
+    target, bystander = (start(PROGRAMS / "every_function") for _ in range(2))
+    tracer = trace(target, "--exact")
+    assert patched_bytes(target.pid) >= 11
+    assert patched_bytes(bystander.pid) == 0
+    tracer.stop()
+    assert patched_bytes(target.pid) == 0
+
+
+def test_the_census_does_not_unshare_a_forked_heap(start, trace):
+    def private_bytes():
+        rollup = Path(f"/proc/{target.pid}/smaps_rollup").read_text()
+        return 1024 * int(re.search(r"Private_Dirty: +(\d+)", rollup)[1])
+
+    target = start(sys.executable, JOBS / "forked_heap.py")
+    before = private_bytes()
+    report = trace(target).until(lambda report: report["elapsed_s"] > 3)
+    assert len(report["job"]["pids"]) == 2
+    assert private_bytes() - before < 1 << 20
+    # The two processes share their 100 MB, which count once.
+    assert 100e6 < report["resources"][0]["used_bytes"] < 130e6

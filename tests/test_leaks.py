@@ -1,0 +1,78 @@
+"""The default mode, on programs whose leak is known."""
+
+import signal
+import time
+
+import pytest
+from harness import PATIENCE_S, PROGRAMS, ROOT, host_of, marked_line, summary
+
+LEAKER = PROGRAMS / "leaker"
+SOURCE = ROOT / "tests/programs/leaker.c"
+
+
+def check_leak(report, bytes_per_s):
+    top = report["findings"][0]
+    assert report["verdict"] == "growing"
+    assert (top["kind"], top["site"]["function"]) == ("live", "leak"), summary(report)
+    assert (top["site"]["file"], top["site"]["line"]) == (str(SOURCE), marked_line(SOURCE))
+    assert top["bytes_per_s"] == pytest.approx(bytes_per_s, rel=0.3), summary(report)
+    assert top["whole_stack_share"] == 1
+    return top
+
+
+@pytest.mark.core
+def test_a_leak_among_transient_blocks_of_its_size(start, trace):
+    report = trace(start(LEAKER, 3000, 300, "busy")).until_explained()
+    assert check_leak(report, 900_000)["estimated"]
+    assert report["overhead"]["windows"] >= 1
+
+
+def test_a_leak_in_a_thread_arena(start, trace):
+    check_leak(trace(start(LEAKER, 20000, 400, "busy", "thread")).until_explained(), 8e6)
+
+
+def test_blocks_of_ever_different_sizes(start, trace):
+    check_leak(trace(start(LEAKER, 20000, 200, "busy", "varied")).until_explained(), 4e6)
+
+
+def test_blocks_with_a_mapping_each(start, trace):
+    report = trace(start(LEAKER, 1 << 20, 5)).until_explained()
+    assert check_leak(report, 5 << 20)["space"] == "mapping"
+
+
+def test_a_quiet_program_needs_no_window(start, trace):
+    report = trace(start(LEAKER, 10000, 10)).until_explained()
+    assert not check_leak(report, 100_000)["estimated"]
+    assert report["overhead"]["windows"] == 0
+
+
+def test_a_full_ring_is_steady(start, trace):
+    tracer = trace(start(LEAKER, 10000, 30, "ring"))
+    assert "waiting" in tracer.reports[0]["waiting_for"]
+    report = tracer.until(lambda r: r["verdict"] != "undecided")
+    assert (report["verdict"], report["findings"]) == ("steady", [])
+    assert host_of(report)["seconds_to_limit"] is None
+
+
+def test_a_target_under_seccomp_survives(start, trace):
+    target = start(LEAKER, 3000, 300, "busy", "seccomp")
+    report = trace(target).until(lambda r: r["findings"] or r["notes"])
+    assert target.is_running()
+    if report["notes"]:
+        assert "seccomp" in report["notes"][0]
+    else:
+        check_leak(report, 900_000)
+
+
+@pytest.mark.core
+def test_time_to_a_cgroup_limit(start, trace, limited):
+    target = start(*limited(200 << 20), LEAKER, 50000, 120)
+    tracer = trace(target)
+    host = host_of(tracer.until(lambda r: r["verdict"] == "growing"))
+    predicted_at = time.monotonic()
+    assert (host["limit_bytes"], host["limit_kind"]) == (200 << 20, "cgroup")
+    assert target.process.wait(PATIENCE_S) == -signal.SIGKILL
+    assert host["seconds_to_limit"] == pytest.approx(time.monotonic() - predicted_at, rel=0.25)
+    report = tracer.final()
+    assert report["ending"] == "exited"
+    check_leak(report, 6e6)

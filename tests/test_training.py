@@ -1,0 +1,31 @@
+"""Real PyTorch and Lightning jobs. `make acceptance` scores them all, with their pace."""
+
+import sys
+
+import pytest
+import score
+from harness import ROOT
+
+
+def begin(start, trace, tmp_path, name):
+    workload = score.Workload(ROOT / f"tests/workloads/{name}.py")
+    return workload, trace(start(sys.executable, "-B", workload.path, cwd=tmp_path))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["profiler_events", "logged_loss", "kfold_leftovers", "validation_outputs", "tiny_native_leak"],
+)
+def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, name):
+    workload, tracer = begin(start, trace, tmp_path, name)
+    report = tracer.until_explained(observed_s=15)
+    score.check_blame(workload, report)
+    whole = sum(f["bytes_per_s"] * f["whole_stack_share"] for f in report["findings"] if f["site"])
+    assert whole >= 0.99 * score.total_rate(f for f in report["findings"] if f["site"])
+
+
+@pytest.mark.parametrize("name", ["healthy_lightning", "healthy_sawtooth", "healthy_full_buffer"])
+def test_a_healthy_job_is_never_called_growing(start, trace, tmp_path, name):
+    _, tracer = begin(start, trace, tmp_path, name)
+    report = tracer.until(lambda r: r["verdict"] != "undecided")
+    assert (report["verdict"], report["findings"]) == ("steady", [])

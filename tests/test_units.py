@@ -1,0 +1,13 @@
+"""Runs the cmocka programs of tests/unit."""
+
+import subprocess
+
+import pytest
+from harness import BUILD, ROOT
+
+
+@pytest.mark.parametrize("name", sorted(p.stem for p in (ROOT / "tests/unit").glob("test_*.c")))
+def test_unit(name):
+    result = subprocess.run([BUILD / "tests/unit" / name], capture_output=True, errors="replace")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "[       OK ]" in result.stdout

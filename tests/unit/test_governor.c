@@ -1,0 +1,88 @@
+/* The budget, against a simulated job that never gives the answer that is wanted. */
+#include "unit.h"
+
+#include "probe/window.h"
+
+#define TICK_S 0.01
+
+struct spending {
+	double opening_s, later_s, longest_stall_s;
+};
+
+static struct spending simulate(enum need need, double hot_share, double seconds)
+{
+	struct governor governor = governor__start(0.01);
+	struct spending spent = {0};
+	struct window window = {0};
+	struct bursts bursts = {0};
+	double stall_s = 0;
+
+	for (int tick = 0; tick < seconds / TICK_S; tick++) {
+		double share = window.phase >= PHASE_RECORD ? hot_share : window.phase ? 0.1 : 0;
+		struct window_inputs in = {.now = tick * TICK_S,
+		                           .unix_s = tick * TICK_S,
+		                           .running_s = TICK_S,
+		                           .lost_s = share * TICK_S,
+		                           .need = need,
+		                           .bursts = &bursts};
+
+		governor__earn(&governor, TICK_S, need == NEED_NONE);
+		governor__charge(&governor, in.lost_s);
+		in.allowance_s = governor__allowance_s(&governor, need);
+		window__advance(&window, &in);
+		*(in.now < 30 ? &spent.opening_s : &spent.later_s) += in.lost_s;
+		stall_s = window.phase >= PHASE_RECORD ? stall_s + in.lost_s : 0;
+		spent.longest_stall_s = fmax(spent.longest_stall_s, stall_s);
+	}
+	return spent;
+}
+
+TEST(spending_stays_inside_the_budget_and_the_reserve)
+{
+	for (int round = 0; round < 30; round++) {
+		struct spending spent =
+			simulate(NEED_REFRESH + round % 3, g_random_double_range(0.01, 0.95), 1000);
+
+		assert_true(spent.opening_s <= 3);
+		assert_true(spent.later_s > 0 &&
+		            spent.opening_s + spent.later_s <= 3 + 0.01 * 1000);
+		assert_true(spent.longest_stall_s <= 1);
+	}
+}
+
+TEST(the_reserve_is_only_for_what_is_unexplained)
+{
+	struct spending spent = simulate(NEED_REFRESH, 0.8, 1000);
+
+	assert_true(spent.opening_s + spent.later_s <= 0.01 * 1000);
+	assert_true(simulate(NEED_NONE, 0.8, 1000).later_s == 0);
+}
+
+TEST(a_lease_ends_when_it_costs_more_than_it_earns)
+{
+	struct lease cheap = lease__start(0.5, 0.1), dear = cheap;
+
+	for (int second = 0; second < 100; second++) {
+		lease__update(&cheap, 0.01, 0.004);
+		lease__update(&dear, 0.01, 0.007);
+	}
+	assert_true(cheap.is_held);
+	assert_false(dear.is_held);
+}
+
+TEST(the_next_burst_is_foreseen)
+{
+	struct bursts bursts = {0};
+	struct forecast forecast;
+
+	for (int tick = 0; tick < 1400; tick++)
+		bursts__observe(&bursts, tick * TICK_S, (100LL + tick / 300) << 20);
+	forecast = bursts__forecast(&bursts, 14);
+	assert_true(forecast.is_bursty);
+	assert_true(forecast.earliest_s > 14.5 && forecast.earliest_s < 15 &&
+	            forecast.latest_s > 15);
+}
+
+RUN_TESTS(CASE(spending_stays_inside_the_budget_and_the_reserve),
+          CASE(the_reserve_is_only_for_what_is_unexplained),
+          CASE(a_lease_ends_when_it_costs_more_than_it_earns), CASE(the_next_burst_is_foreseen))

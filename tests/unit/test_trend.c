@@ -1,0 +1,123 @@
+/* Shapes of memory over time, each with random sizes, periods and sampling. */
+#include "unit.h"
+
+#include "analysis/trend.h"
+
+#define ROUNDS 200
+
+struct shape {
+	double bytes_per_s;
+	double step_s; /* the growth comes all at once, this often */
+	double tooth_s, tooth_bytes;
+	double noise_bytes;
+	double stop_s;   /* the growth ends */
+	double settle_s; /* or it fades, with this time constant */
+};
+
+static double bytes_at(const struct shape *shape, double at_s, double phase)
+{
+	double grown_s = shape->stop_s ? fmin(at_s, shape->stop_s) : at_s;
+
+	if (shape->step_s)
+		grown_s = shape->step_s * floor(grown_s / shape->step_s + phase);
+	if (shape->settle_s)
+		grown_s = shape->settle_s * (1 - exp(-grown_s / shape->settle_s));
+	return 1e9 + shape->bytes_per_s * grown_s + shape->noise_bytes * g_random_double() +
+	       (shape->tooth_s ? shape->tooth_bytes * fmod(at_s / shape->tooth_s + phase, 1) : 0);
+}
+
+/* Returns the trend at the end, and counts the moments at which growth would be reported. */
+static struct trend observe(struct shape shape, double seconds, int *alarms)
+{
+	g_autoptr(GArray) points = array_of(struct point);
+	double phase = g_random_double();
+	struct point point = {0};
+	struct trend trend = {0};
+
+	while (point.at_s < seconds) {
+		point.bytes = bytes_at(&shape, point.at_s, phase);
+		g_array_append_val(points, point);
+		point.at_s += (point.at_s < 12 ? 0.4 : fmax(0.8, seconds / 200)) *
+		              g_random_double_range(0.75, 1.25);
+		if (!alarms && point.at_s < seconds)
+			continue;
+		trend = trend__find((struct point *)points->data, points->len, 128 * KIB);
+		if (alarms)
+			*alarms += trend.is_rising && trend.span_s >= TREND_LEAST_SPAN_S;
+	}
+	return trend;
+}
+
+static void check_rate(struct shape shape, double seconds, double tolerance)
+{
+	struct trend trend = observe(shape, seconds, NULL);
+
+	assert_true(trend.is_rising);
+	assert_near(trend.bytes_per_s, shape.bytes_per_s, tolerance);
+}
+
+TEST(a_line_gives_its_rate)
+{
+	for (int i = 0; i < ROUNDS; i++)
+		check_rate((struct shape){1e6, .noise_bytes = g_random_double_range(0, 3e6)}, 30,
+		           0.1);
+}
+
+TEST(steps_give_their_mean_rate)
+{
+	for (int i = 0; i < ROUNDS; i++) {
+		check_rate((struct shape){1e6, .step_s = g_random_double_range(1, 8)}, 30, 0.25);
+		check_rate((struct shape){1e6, .step_s = g_random_double_range(30, 90)}, 600, 0.25);
+	}
+}
+
+TEST(a_rising_floor_is_found_under_a_sawtooth)
+{
+	for (int i = 0; i < ROUNDS; i++)
+		check_rate((struct shape){1e6, .tooth_s = g_random_double_range(2, 6),
+		                          .tooth_bytes = 30e6},
+		           120, 0.25);
+}
+
+TEST(slow_growth_is_found_in_minutes)
+{
+	for (int i = 0; i < ROUNDS; i++)
+		check_rate((struct shape){3e3, .noise_bytes = 200e3}, 600, 0.15);
+}
+
+TEST(noise_and_short_cycles_never_rise)
+{
+	int alarms = 0;
+
+	for (int i = 0; i < ROUNDS; i++) {
+		observe((struct shape){.noise_bytes = 50e6}, 40, &alarms);
+		observe((struct shape){.tooth_s = g_random_double_range(1, 6),
+		                       .tooth_bytes = 300e6},
+		        40, &alarms);
+	}
+	assert_int_equal(alarms, 0);
+}
+
+TEST(one_step_never_rises)
+{
+	int alarms = 0;
+
+	for (int i = 0; i < ROUNDS; i++)
+		observe((struct shape){1e6, .step_s = 60}, 55, &alarms);
+	assert_int_equal(alarms, 0);
+}
+
+TEST(growth_that_has_ended_is_withdrawn)
+{
+	for (int i = 0; i < ROUNDS; i++) {
+		double stop_s = g_random_double_range(5, 60);
+
+		assert_false(observe((struct shape){1e6, .stop_s = stop_s}, stop_s + 20, NULL)
+		                     .is_rising);
+	}
+}
+
+RUN_TESTS(CASE(a_line_gives_its_rate), CASE(steps_give_their_mean_rate),
+          CASE(a_rising_floor_is_found_under_a_sawtooth), CASE(slow_growth_is_found_in_minutes),
+          CASE(noise_and_short_cycles_never_rise), CASE(one_step_never_rises),
+          CASE(growth_that_has_ended_is_withdrawn))
