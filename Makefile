@@ -9,6 +9,7 @@ SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 # Large downloads are kept outside the checkout, and shared between clones.
 export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
 VENV    := $(MEMTRACE_CACHE)/venv/bin
+SITE_PACKAGES = $(wildcard $(MEMTRACE_CACHE)/venv/lib/python3*/site-packages)
 
 PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0
 INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
@@ -30,7 +31,7 @@ TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
-.PHONY: all test-programs demo test lint format acceptance overhead clean
+.PHONY: all test-programs demo test test-gpu lint format acceptance overhead clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -69,7 +70,11 @@ $(BUILD)/tests/programs/%: tests/programs/%.cpp tests/programs/program.h
 	@mkdir -p $(@D)
 	$(CXX) $(TARGET_FLAGS) -std=c++17 -o $@ $<
 
-test-programs: $(UNIT) $(TARGETS)
+$(BUILD)/tests/cuda/built: $(wildcard tests/cuda/*)
+	CC="$(CC)" tests/cuda/build $(SITE_PACKAGES) $(@D) $(TARGET_FLAGS)
+	touch $@
+
+test-programs: $(UNIT) $(TARGETS) $(BUILD)/tests/cuda/built
 
 demo:
 	tools/setup demo
@@ -80,13 +85,24 @@ test:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all test-programs
 	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest $(TESTS)
+		$(VENV)/python -B -m pytest -n 3 $(TESTS)
+
+test-gpu:
+	tools/setup test
+	$(MAKE) -j$$(nproc) all
+	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch finds no GPU"'
+	$(SUDO) env MEMTRACE_REAL_GPU=1 MEMTRACE_BUILD=$(abspath $(BUILD)) \
+		$(VENV)/python -B -m pytest tests/test_gpu.py
+	$(SUDO) $(VENV)/python -B tools/pace.py --memtrace $(BUILD)/memtrace \
+		-- $(VENV)/python tests/jobs/gpu_loop.py loss {counter}
 
 lint: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) $(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
 	clang-tidy --quiet $(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
+	clang-tidy --quiet tests/cuda/*.c -- -D_GNU_SOURCE $(WARN) \
+		-isystem $(wildcard $(SITE_PACKAGES)/nvidia/cu[0-9]*/include)
 	clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS)
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .

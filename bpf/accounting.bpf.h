@@ -3,37 +3,29 @@
 
 #include "maps.bpf.h"
 
-static __always_inline void *table_of(int is_mapping)
+static __always_inline void *map_of(enum table table)
 {
-	return is_mapping ? (void *)&mappings : (void *)&blocks;
-}
-
-static __always_inline struct total_key total_key_of(const struct block_key *key,
-                                                     const struct block *block, int is_mapping)
-{
-	return (struct total_key){
-		.stack_id = block->stack_id,
-		.generation = key->generation,
-		.size_class = is_mapping ? MAPPED_CLASS : size_class(block->extent_bytes),
-	};
+	if (table == TABLE_MAPPINGS)
+		return &mappings;
+	return table == TABLE_CUDA ? (void *)&cuda_blocks : (void *)&blocks;
 }
 
 /* Removes the block at key and copies it out. Returns whether there was one. */
 static __always_inline int block_take(struct probe_process *process, const struct block_key *key,
-                                      struct block *taken, const int is_mapping)
+                                      struct block *taken, const enum table table)
 {
-	struct block *block = bpf_map_lookup_elem(table_of(is_mapping), key);
+	struct block *block = bpf_map_lookup_elem(map_of(table), key);
 	struct total_key total_key;
 	struct total *total;
 
 	if (!block)
 		return 0;
 	*taken = *block;
-	if (bpf_map_delete_elem(table_of(is_mapping), key))
+	if (bpf_map_delete_elem(map_of(table), key))
 		return 0;
-	if (is_mapping)
+	if (table == TABLE_MAPPINGS)
 		__sync_fetch_and_add(&process->mappings, -1);
-	total_key = total_key_of(key, taken, is_mapping);
+	total_key = (struct total_key){taken->stack_id, key->generation, taken->account};
 	total = bpf_map_lookup_elem(&totals, &total_key);
 	if (total) {
 		__sync_fetch_and_add(&total->bytes, -taken->bytes);
@@ -43,9 +35,9 @@ static __always_inline int block_take(struct probe_process *process, const struc
 }
 
 static __always_inline void block_put(struct probe_process *process, const struct block_key *key,
-                                      const struct block *block, const int is_mapping)
+                                      const struct block *block, const enum table table)
 {
-	struct total_key total_key = total_key_of(key, block, is_mapping);
+	struct total_key total_key = {block->stack_id, key->generation, block->account};
 	struct total *total = bpf_map_lookup_elem(&totals, &total_key);
 
 	if (!total) {
@@ -53,26 +45,54 @@ static __always_inline void block_put(struct probe_process *process, const struc
 
 		bpf_map_update_elem(&totals, &total_key, &zero, BPF_NOEXIST);
 		total = bpf_map_lookup_elem(&totals, &total_key);
+		process->has_totals = 1;
 	}
-	if (!total || bpf_map_update_elem(table_of(is_mapping), key, block, BPF_NOEXIST)) {
+	if (!total || bpf_map_update_elem(map_of(table), key, block, BPF_NOEXIST)) {
 		count_drop(process, DROP_BLOCKS);
 		return;
 	}
-	if (is_mapping)
+	if (table == TABLE_MAPPINGS)
 		__sync_fetch_and_add(&process->mappings, 1);
 	__sync_fetch_and_add(&total->bytes, block->bytes);
 	__sync_fetch_and_add(&total->count, 1);
 }
 
-/* An address that is handed out again proves that its earlier block was released unseen. */
-static __always_inline void block_replace(struct probe_process *process,
-                                          const struct block_key *key, const struct block *block,
-                                          const int is_mapping)
+/*
+ * Returns whether there was a block. taken may be NULL. Here and below, arguments are copied
+ * because 6.1 does not let a global function's pointers be a map's key or value.
+ */
+__noinline int release_block(__u64 cookie, const struct block_key *key, struct block *taken,
+                             int table)
 {
-	struct block stale;
+	struct probe_process *process = process_of(cookie);
+	struct block_key own_key;
+	struct block block;
 
-	block_take(process, key, &stale, is_mapping);
-	block_put(process, key, block, is_mapping);
+	if (!process || !key)
+		return 0;
+	own_key = *key;
+	if (!block_take(process, &own_key, &block, table))
+		return 0;
+	if (taken)
+		*taken = block;
+	return 1;
+}
+
+/* An address that is handed out again proves that its earlier block was released unseen. */
+__noinline int record_block(__u64 cookie, const struct block_key *key, const struct block *block,
+                            int table)
+{
+	struct probe_process *process = process_of(cookie);
+	struct block_key own_key;
+	struct block own;
+
+	if (!process || !key || !block)
+		return 0;
+	own_key = *key;
+	block_take(process, &own_key, &own, table);
+	own = *block;
+	block_put(process, &own_key, &own, table);
+	return 0;
 }
 
 struct cut {
@@ -88,7 +108,7 @@ static __always_inline void put_piece(struct probe_process *process, struct bloc
 		return;
 	key->address = start;
 	piece->bytes = piece->extent_bytes = end - start;
-	block_put(process, key, piece, 1);
+	block_put(process, key, piece, TABLE_MAPPINGS);
 }
 
 static long cut_mapping(void *map, const struct block_key *found, const struct block *mapping,
@@ -100,7 +120,7 @@ static long cut_mapping(void *map, const struct block_key *found, const struct b
 	(void)map;
 	if (key.generation != cut->process->generation || end <= cut->start || start >= cut->end)
 		return 0;
-	if (!block_take(cut->process, &key, cut->last, 1))
+	if (!block_take(cut->process, &key, cut->last, TABLE_MAPPINGS))
 		return 0;
 	put_piece(cut->process, &key, cut->last, start, cut->start);
 	put_piece(cut->process, &key, cut->last, cut->end, end);
@@ -114,14 +134,14 @@ static long cut_mapping(void *map, const struct block_key *found, const struct b
 static __always_inline void mappings_release(struct probe_process *process, __u64 start,
                                              __u64 bytes, struct block *last)
 {
-	struct block_key key = {start, process->generation};
+	struct block_key key = {start, process->generation, KEY_ADDRESS};
 	struct cut cut = {process, start, start + bytes, last};
 	struct block *mapping = bpf_map_lookup_elem(&mappings, &key);
 
 	if (start % PAGE_BYTES || cut.end <= start)
 		return;
 	if (mapping && mapping->extent_bytes == bytes)
-		block_take(process, &key, last, 1);
+		block_take(process, &key, last, TABLE_MAPPINGS);
 	else if (process->mappings)
 		bpf_for_each_map_elem(&mappings, cut_mapping, &cut, 0);
 }

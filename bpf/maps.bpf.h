@@ -26,11 +26,15 @@ struct call {
 	__u64 sp;
 	__u64 bytes;
 	__u64 result_address;
-	struct block_key old_key; /* what a failed realloc or mremap gets back */
+	__u64 detail;             /* where a pitch is returned, or a handle */
+	struct block_key old_key; /* what a failed realloc, mremap or free gets back */
 	struct block old;
-	__u16 old_is_mapping;
-	__u16 replaces; /* MAP_FIXED or MREMAP_FIXED */
-	__u32 function;
+	__u8 old_table;
+	__u8 replaces; /* MAP_FIXED or MREMAP_FIXED */
+	__u8 flags;
+	__u8 gpu;
+	__u16 account;
+	__u16 function;
 	__u32 epoch;
 	__u32 generation;
 };
@@ -48,11 +52,19 @@ struct scratch {
 };
 
 #define SCRATCHES 256
+/* The governor is woken this often, so that it need not poll to stop a hot probe in time. */
+#define HITS_PER_WAKE_UP 2048
 
 MAP(processes, BPF_MAP_TYPE_ARRAY, __u32, struct probe_process, MAX_PROCESSES, BPF_F_MMAPABLE);
 MAP(calls, BPF_MAP_TYPE_LRU_HASH, __u32, struct call, 16384, 0);
 MAP(blocks, BPF_MAP_TYPE_HASH, struct block_key, struct block, 1, BPF_F_NO_PREALLOC);
 MAP(mappings, BPF_MAP_TYPE_HASH, struct block_key, struct block, 65536, BPF_F_NO_PREALLOC);
+MAP(cuda_blocks, BPF_MAP_TYPE_HASH, struct block_key, struct block, 131072, BPF_F_NO_PREALLOC);
+/* Before 6.1, only uprobes may use tables that are not allocated in advance. */
+MAP(touches, BPF_MAP_TYPE_LRU_HASH, struct block_key, struct touch, 32768, 0);
+MAP(spawned, BPF_MAP_TYPE_LRU_HASH, struct block_key, struct block, 8192, 0);
+MAP(members, BPF_MAP_TYPE_HASH, struct block_key, struct member, 8192, 0);
+MAP(thread_gpus, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, 4096, 0);
 MAP(totals, BPF_MAP_TYPE_HASH, struct total_key, struct total, 131072, BPF_F_NO_PREALLOC);
 MAP(rules, BPF_MAP_TYPE_LRU_HASH, struct rule_key, struct unwind_rule, 32768, 0);
 MAP(announced, BPF_MAP_TYPE_LRU_HASH, __u64, __u8, 32768, 0);
@@ -75,4 +87,40 @@ static __always_inline __u64 read_user_word(__u64 address)
 
 	bpf_probe_read_user(&word, sizeof(word), (void *)address);
 	return word;
+}
+
+static __always_inline struct probe_process *process_of(__u64 cookie)
+{
+	__u32 slot = COOKIE_SLOT(cookie);
+	struct probe_process *process = bpf_map_lookup_elem(&processes, &slot);
+
+	return process && process->generation ? process : 0;
+}
+
+static __always_inline int is_wanted(const struct probe_process *process, __u32 account)
+{
+	/* Without the barrier, clang drops the bound that the verifier needs. */
+	asm volatile("" : "+r"(account));
+	return process->wanted[account % ACCOUNT_ROOM];
+}
+
+static __always_inline void charge(struct probe_process *process, __u64 cookie, __u64 since_ns)
+{
+	__sync_fetch_and_add(&process->usage[COOKIE_FUNCTION(cookie)].busy_ns,
+	                     bpf_ktime_get_ns() - since_ns);
+}
+
+static __always_inline void wake_user_space(void)
+{
+	__u64 nothing = 0;
+
+	bpf_ringbuf_output(&events, &nothing, sizeof(nothing), 0);
+}
+
+static __always_inline void count_hit(struct probe_process *process, __u64 cookie)
+{
+	if (__sync_add_and_fetch(&process->usage[COOKIE_FUNCTION(cookie)].entries, 1) %
+	            HITS_PER_WAKE_UP ==
+	    0)
+		wake_user_space();
 }

@@ -69,39 +69,58 @@ static __always_inline int announce(struct stack_event *event)
 	return 0;
 }
 
-/*
- * Returns the stack's id, or 0. It runs at a function's return, where the registers are the
- * caller's and our own trampoline is off the stack again.
+/* Autograd's threads have no Python of their own, and work for a thread that waits in backward().
  */
-static __always_inline __u64 take_stack(const struct pt_regs *regs, struct probe_process *process,
-                                        __u64 cookie, int is_mapping)
+static __always_inline int may_be_autograd(enum family family)
+{
+	const __u64 pt_autog = 0x676f7475615f7470;
+	__u64 name[2] = {};
+
+	bpf_get_current_comm(name, sizeof(name));
+	return name[0] == pt_autog || family == FAMILY_TENSOR || family == FAMILY_CUDA;
+}
+
+/* Returns the stack's id, or 0. */
+__noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 family)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	__u64 thread = BPF_CORE_READ(task, thread.fsbase), id;
-	int index = scratch_claim(), err;
-	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &index);
+	struct probe_process *process = process_of(cookie);
+	__u64 thread = BPF_CORE_READ(task, thread.fsbase), since_ns = bpf_ktime_get_ns(), id;
 	struct stack_event *event;
+	struct scratch *scratch;
+	int index, err;
 
-	if (!scratch)
+	/* Probes outlast an exec, and what we know of the process does not. */
+	if (!process || !regs || BPF_CORE_READ(task, mm, start_stack) != process->start_stack)
 		return 0;
+	index = scratch_claim();
+	scratch = bpf_map_lookup_elem(&scratches, &index);
+	if (!scratch) {
+		count_drop(process, DROP_STACKS);
+		return 0;
+	}
 	event = &scratch->event;
 	event->slot = COOKIE_SLOT(cookie);
 	event->function = COOKIE_FUNCTION(cookie);
-	event->is_mapping = is_mapping;
+	event->family = family;
+	event->is_side_thread = BPF_CORE_READ(task, group_leader) != task;
 	event->generation = process->generation;
 	event->layout = process->layout;
 	event->copy_bytes = event->native_count = event->python_count = 0;
-	event->regs = (struct unwind_regs){regs->ip - 1, regs->sp, regs->bp, regs->bx};
+	event->regs = *regs;
 	scratch->python = process->python;
 	scratch->page_address = 0;
-	scratch->hash = hash_mix(hash_mix(event->function, is_mapping ? 0 : process->window),
-	                         (__u64)event->generation << 32 | event->layout);
+	scratch->hash =
+		hash_mix(hash_mix(event->function << 8 | family, process->salts[family % FAMILIES]),
+	                 (__u64)event->generation << 32 | event->layout);
 
 	event->python_status = python_walk(index, thread);
+	event->is_borrowed = !event->python_count && may_be_autograd(family);
+	if (event->is_borrowed)
+		python_walk(index, BPF_CORE_READ(task, group_leader, thread.fsbase));
 	event->native_status = native_walk(index);
 	if (event->native_status == UNWIND_MISS) {
-		/* glibc puts a thread's descriptor above its stack; the main thread's is elsewhere.
-		 */
+		/* glibc puts a thread's descriptor above its stack, except the main thread's. */
 		__u64 top =
 			thread - event->regs.sp < MAX_THREAD_STACK ? thread : process->start_stack;
 
@@ -112,5 +131,8 @@ static __always_inline __u64 take_stack(const struct pt_regs *regs, struct probe
 		err = announce(event);
 	}
 	__sync_lock_test_and_set(&scratch->in_use, 0);
+	if (err)
+		count_drop(process, DROP_STACKS);
+	charge(process, cookie, since_ns);
 	return err ? 0 : id;
 }

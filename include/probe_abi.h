@@ -5,51 +5,17 @@
 #include <linux/types.h>
 #endif
 
+#include "account.h"
+#include "call_spec.h"
 #include "glibc_chunk.h"
-#include "size_class.h"
+#include "python_pool.h"
 #include "unwind_rule.h"
 
 #define PAGE_BYTES        4096ULL
 #define MAX_PROCESSES     256
-#define MAX_FUNCTIONS     64
 #define MAX_NATIVE_FRAMES 256
 #define MAX_PYTHON_FRAMES 128
 #define MAX_STACK_COPY    (128 * 1024)
-
-/*
- * Each probe's cookie names its process and function, so the programs need no pid and work in any
- * pid namespace. The low half of the probe's address tells an entry from a return.
- */
-#define COOKIE(slot, function, address)                                                            \
-	((__u64)(function) << 48 | (__u64)(slot) << 32 | (__u32)(address))
-#define COOKIE_FUNCTION(cookie) ((__u32)((cookie) >> 48) % MAX_FUNCTIONS)
-#define COOKIE_SLOT(cookie)     ((__u32)((cookie) >> 32) & 0xffff)
-
-enum call_action {
-	CALL_ALLOCATE,
-	CALL_REALLOCATE,
-	CALL_FREE,
-	CALL_MAP,
-	CALL_REMAP,
-	CALL_UNMAP,
-	CALL_LOAD_LIBRARY,
-};
-
-/* What a function does. Arguments count from 1; 0 means that there is none. */
-struct call_spec {
-	__u8 action;
-	__u8 size_arg;
-	__u8 count_arg;   /* multiplies the size */
-	__u8 address_arg; /* the block that is released */
-	__u8 result_arg;  /* receives the address, while the function returns 0 for success */
-	__u8 whole_pages;
-};
-
-static inline __attribute__((always_inline)) int
-call_needs_return(const volatile struct call_spec *spec)
-{
-	return spec->size_arg && spec->action != CALL_UNMAP;
-}
 
 enum drop {
 	DROP_BLOCKS, /* a table of blocks, mappings, totals or calls was full */
@@ -78,20 +44,40 @@ struct python_offsets {
 
 #define PYTHON_CODE_HEAD_BYTES 144
 
+/* What PyTorch's allocator has reported for one device. */
+struct gauge {
+	__u64 reports;
+	__s64 allocated_bytes, reserved_bytes;
+	__s64 low_bytes; /* the least that was allocated since user space set is_fresh */
+	__u64 is_fresh;
+};
+
+/* The latest allocation that a GPU had no room for. */
+struct gpu_failure {
+	__u64 count;
+	__u64 bytes, stack_id;
+	__u32 gpu;
+};
+
 /* One address space. User space maps these slots into its own memory. */
 struct probe_process {
 	/* Written by user space. */
 	__u32 generation; /* never reused; 0 marks a free slot */
 	__u32 epoch;      /* changes with the set of probes, which may cut calls short */
-	__u32 window;     /* salts the ids of heap stacks, so that each window announces its own */
+	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
+	__u32 salts[FAMILIES];
 	__u64 start_stack;
-	__u8 wanted[SIZE_CLASSES];
+	__u8 wanted[ACCOUNT_ROOM];
 	struct python_offsets python;
 
 	/* Written by the kernel. */
 	__u32 layout; /* changes whenever the dynamic loader may have moved code */
 	__u64 mappings;
+	__u64 has_totals;
+	__u64 unknown_frees;
 	__u64 dropped[DROP_KINDS];
+	struct gauge gauges[MAX_GPUS];
+	struct gpu_failure failures[2]; /* of a CUDA call, and of PyTorch's allocator */
 	struct probe_usage {
 		__u64 entries;
 		__u64 returns;
@@ -99,22 +85,66 @@ struct probe_process {
 	} usage[MAX_FUNCTIONS];
 };
 
+enum table {
+	TABLE_BLOCKS,
+	TABLE_MAPPINGS,
+	TABLE_CUDA,
+	TABLE_TOUCHES,
+	TABLE_SPAWNED,
+	TABLE_MEMBERS,
+	TABLE_TOTALS,
+};
+
 struct block_key {
 	__u64 address;
-	__u64 generation;
+	__u32 generation;
+	__u32 space; /* enum key_space */
 };
+
+#define BLOCK_IS_STACK 1
 
 struct block {
 	__u64 bytes;        /* as requested */
 	__u64 extent_bytes; /* of the chunk or the mapping */
 	__u64 stack_id;     /* 0 if no stack could be taken */
-	__u64 epoch;
+	__u32 epoch;
+	__u16 account;
+	__u8 gpu;
+	__u8 flags;
+	/* A handle's references; a view's handle;  a thread's descriptor.
+	 */
+	__u64 detail;
+};
+
+/* Names a file in tmpfs, whose major device number is always 0. */
+static inline __attribute__((always_inline)) __u64 inode_key(__u64 minor, __u64 inode)
+{
+	return minor << 44 ^ inode;
+}
+
+/* Page faults are keyed by the granule that they fall in, and its first one gives the stack. */
+#define GRANULE_BYTES 65536ULL
+
+struct touch {
+	__u64 address;
+	__u64 stack_id;
+	__u32 faults;
+	__u32 pool_blocks; /* in use at that moment, if the page extends one of Python's pools */
+	__u32 was_present; /* so the fault made a private copy */
+	__u32 is_repeated; /* the page was given back and touched again */
+};
+
+/* A process of a traced job. The key's address is its pid, and its generation is 0. */
+struct member {
+	__u64 started_ticks; /* tells it from a later process with its pid */
+	__u32 job;
+	__u32 slot; /* MAX_PROCESSES until it has one */
 };
 
 struct total_key {
 	__u64 stack_id;
 	__u32 generation;
-	__u32 size_class;
+	__u32 account;
 };
 
 struct total {
@@ -161,9 +191,11 @@ struct stack_event {
 	__u32 native_count;
 	__u32 python_count;
 	__u8 function;
-	__u8 is_mapping;
+	__u8 family;
 	__u8 native_status;
 	__u8 python_status;
+	__u8 is_side_thread;
+	__u8 is_borrowed; /* the Python frames are the main thread's */
 	struct unwind_regs regs;
 	__u64 native[MAX_NATIVE_FRAMES];
 	struct python_frame python[MAX_PYTHON_FRAMES];

@@ -3,7 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import Child, Tracer, wait_until
+from harness import BUILD, Child, Tracer, wait_until
 
 
 @pytest.fixture
@@ -65,3 +65,15 @@ def limited(children):
     if folder.exists():
         wait_until(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
         folder.rmdir()
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    """The environment in which NVIDIA's libraries are the stand-ins of tests/cuda."""
+    state = tmp_path / "gpus"
+    state.mkdir()
+    return {
+        **os.environ,
+        "STAND_IN_STATE": str(state),
+        "LD_LIBRARY_PATH": str(BUILD / "tests/cuda"),
+    }

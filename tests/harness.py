@@ -17,7 +17,7 @@ MEMTRACE = BUILD / "memtrace"
 PROGRAMS = BUILD / "tests/programs"
 JOBS = ROOT / "tests/jobs"
 # It only keeps a broken test from hanging. No test asserts how fast anything is.
-PATIENCE_S = 120
+PATIENCE_S = int(os.environ.get("MEMTRACE_PATIENCE_S", 120))
 
 
 def marked_line(path, mark="culprit"):
@@ -78,6 +78,22 @@ class Child:
         self.process.stdin.write(line + "\n")
         self.process.stdin.flush()
 
+    def said(self):
+        """Take the lines that have come so far."""
+        return [self.lines.get() for _ in range(self.lines.qsize())]
+
+    def patched_bytes(self, library="/libc.so"):
+        """Count the bytes of a library's code that differ from its file: the breakpoints."""
+        for line in Path(f"/proc/{self.pid}/maps").read_text().splitlines():
+            span, permissions, offset, *_, path = line.split()
+            if "x" in permissions and library in path:
+                start, end = (int(part, 16) for part in span.split("-"))
+                with open(f"/proc/{self.pid}/mem", "rb") as memory, open(path, "rb") as file:
+                    loaded = os.pread(memory.fileno(), end - start, start)
+                    stored = os.pread(file.fileno(), end - start, int(offset, 16))
+                return loaded.count(0xCC) - stored.count(0xCC)
+        raise AssertionError(f"{library} is not mapped")
+
     def is_running(self):
         return self.process.poll() is None
 
@@ -125,18 +141,8 @@ class Tracer(Child):
 
 
 def summary(report):
-    findings = [{**finding, "frames": "..."} for finding in report["findings"][:4]]
-    return json.dumps({**report, "findings": findings}, indent=1)
-
-
-def patched_bytes(pid, library="/libc.so"):
-    """Count the bytes of a library's code that differ from its file: the breakpoints."""
-    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-        span, permissions, offset, *_, path = line.split()
-        if "x" in permissions and library in path:
-            start, end = (int(part, 16) for part in span.split("-"))
-            with open(f"/proc/{pid}/mem", "rb") as memory, open(path, "rb") as file:
-                loaded = os.pread(memory.fileno(), end - start, start)
-                stored = os.pread(file.fileno(), end - start, int(offset, 16))
-            return loaded.count(0xCC) - stored.count(0xCC)
-    raise AssertionError(f"{library} is not mapped")
+    shown = ["resource", "kind", "space", "bytes_per_s", "site"]
+    lines = [[report[key] for key in ["elapsed_s", "verdict", "waiting_for", "overhead", "notes"]]]
+    lines += [list(resource.values()) for resource in report["resources"]]
+    lines += [[finding[key] for key in shown] for finding in report["findings"][:4]]
+    return "\n".join(map(str, lines))

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import JOBS, PROGRAMS, patched_bytes, wait_until
+from harness import JOBS, PROGRAMS, wait_until
 
 # Those of mmap, mremap and munmap stay on between windows.
 LASTING_PROBES = 3
@@ -18,20 +18,20 @@ def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
     target = start(PROGRAMS / "leaker", 3000, 300, "busy")
     tracer = trace(target, "--links", links)
     tracer.until(lambda report: report["elapsed_s"] > 2)
-    wait_until(lambda: patched_bytes(target.pid) > LASTING_PROBES + 4, "a window")
+    wait_until(lambda: target.patched_bytes() > LASTING_PROBES + 4, "a window")
     tracer.kill()
-    wait_until(lambda: patched_bytes(target.pid) == 0, "the breakpoints to go")
-    assert patched_bytes(target.pid, "/ld-linux") == 0
+    wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
+    assert target.patched_bytes("/ld-linux") == 0
     assert target.is_running()
 
 
 def test_only_the_target_is_probed(start, trace):
     target, bystander = (start(PROGRAMS / "every_function") for _ in range(2))
     tracer = trace(target, "--exact")
-    assert patched_bytes(target.pid) >= 11
-    assert patched_bytes(bystander.pid) == 0
+    assert target.patched_bytes() >= 11
+    assert bystander.patched_bytes() == 0
     tracer.stop()
-    assert patched_bytes(target.pid) == 0
+    assert target.patched_bytes() == 0
 
 
 def test_the_census_does_not_unshare_a_forked_heap(start, trace):

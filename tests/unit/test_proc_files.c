@@ -80,7 +80,7 @@ TEST(the_nearest_limit_may_be_a_parents)
 	assert_int_equal(g_mkdir(job, 0700) | g_chdir(top), 0);
 	for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
 		g_file_set_contents(files[i][0], files[i][1], -1, NULL);
-	limit__apply_cgroup(job, 50, &limit);
+	limit__apply_cgroup(job, 50, &limit, &(struct charges){0});
 	for (size_t i = 0; i < G_N_ELEMENTS(files); i++)
 		g_remove(files[i][0]);
 	g_rmdir(job);

@@ -8,13 +8,6 @@
 /* If blocks that have not changed cover this much of the growth, those that have are left out. */
 #define UNCHANGED_COVER 0.6
 
-struct suspect {
-	const struct holding *holding;
-	double seen_bytes_per_s, unchanged_bytes_per_s;
-	double blamed_bytes_per_s;
-	bool is_estimated;
-};
-
 static const struct process_sample *process_before(const GPtrArray *history, uint32_t generation,
                                                    double age_s, double *actual_age_s)
 {
@@ -41,56 +34,97 @@ static double held_by(const struct process_sample *process, const struct holding
 	return holding ? (double)holding->bytes : 0;
 }
 
+/* The rise that a holding may be part of. Some accounts have no total of their own. */
+static const struct trend *trend_over(const struct holding *holding, const struct growth *growth,
+                                      const struct growth *common)
+{
+	const struct trend *own = &growth->accounts[holding->account].trend;
+
+	if (holding->account == ACCOUNT_SHARED)
+		return &common->accounts[ACCOUNT_SHARED].trend;
+	if (holding->account == ACCOUNT_FOREIGN)
+		return &growth->accounts[ACCOUNT_ANONYMOUS].trend;
+	if (own->is_rising || !account_is_chunks(holding->account))
+		return own;
+	return &growth->rests[growth__band(holding->account)].trend;
+}
+
 /*
  * Only the later half of the span counts: just after the attach, a full cache seems to grow, since
  * the blocks that it drops were never seen. What was not there a moment ago may be transient.
  */
-static void add_tracked(const GPtrArray *history, const struct process_sample *process,
-                        const struct growth *growth, GArray *suspects)
+static double tracked_per_s(const GPtrArray *history, uint32_t generation,
+                            const struct holding *holding, double span_s)
 {
-	double moment_s;
+	double moment_s, age_s, gained;
 	const struct process_sample *previous =
-		process_before(history, process->generation, 0.25, &moment_s);
+		process_before(history, generation, 0.25, &moment_s);
+	const struct process_sample *earlier =
+		process_before(history, generation, span_s / 2, &age_s);
 
-	array_for_each (struct holding, holding, process->tracked) {
-		const struct trend *trend = &growth->classes[holding->size_class].trend;
-		const struct process_sample *earlier;
-		double age_s, gained;
-
-		if (!trend->is_rising)
-			trend = &growth->rests[growth__band(holding->size_class)].trend;
-		if (!trend->is_rising)
-			continue;
-		earlier = process_before(history, process->generation, trend->span_s / 2, &age_s);
-		gained = fmin((double)holding->bytes, held_by(previous, holding)) -
-		         held_by(earlier, holding);
-		if (gained > 0 && age_s > 0) {
-			/* A request is smaller than its chunk, by much if it is tiny. */
-			double padding =
-				fmax((double)size_class_min_bytes(holding->size_class) *
-			                     (double)holding->count / (double)holding->bytes,
-			             1);
-			struct suspect suspect = {holding, padding * gained / age_s,
-			                          padding * gained / age_s, 0, false};
-
-			g_array_append_val(suspects, suspect);
-		}
-	}
+	gained = fmin((double)holding->bytes, held_by(previous, holding)) -
+	         held_by(earlier, holding);
+	if (gained <= 0 || age_s <= 0)
+		return 0;
+	/* A request is smaller than its chunk, by much if it is tiny. */
+	if (account_is_chunks(holding->account))
+		gained *= fmax((double)size_class_min_bytes(holding->account) *
+		                       (double)holding->count / (double)holding->bytes,
+		               1);
+	return gained / age_s;
 }
 
-static void add_survivors(const struct process_sample *process, GArray *suspects)
+GArray *blame__suspects(const GPtrArray *history, const struct process_sample *process,
+                        const struct growth *growth, const struct growth *common)
 {
+	GArray *suspects = array_of(struct suspect);
+
+	array_for_each (struct holding, holding, process->tracked) {
+		const struct trend *trend = trend_over(holding, growth, common);
+		double per_s = trend->is_rising ? tracked_per_s(history, process->generation,
+		                                                holding, trend->span_s)
+		                                : 0;
+		struct suspect suspect = {process, holding, per_s, per_s, 0, false};
+
+		if (per_s > 0)
+			g_array_append_val(suspects, suspect);
+	}
 	array_for_each (struct holding, holding, process->survivors) {
-		struct suspect suspect = {holding, holding->seen_bytes_per_s,
-		                          holding->unchanged_bytes_per_s, 0, true};
+		struct suspect suspect = {
+			process, holding, holding->seen_bytes_per_s, holding->unchanged_bytes_per_s,
+			0,       true};
 
 		g_array_append_val(suspects, suspect);
 	}
+	return suspects;
 }
 
-/* Returns the part of the rate that found no one. */
-static double share_out(const GPtrArray *suspects, const struct rise *rise, double bytes_per_s,
-                        struct blame *blame)
+void blame__choose(const GArray *suspects, uint32_t account, GPtrArray *chosen)
+{
+	array_for_each (struct suspect, suspect, suspects)
+		if (suspect->holding->account == account)
+			g_ptr_array_add(chosen, suspect);
+}
+
+struct share blame__nobody(const struct process_sample *process, uint32_t account,
+                           const struct rise *rise, double bytes_per_s)
+{
+	return (struct share){
+		process, NULL,        account,
+		rise,    bytes_per_s, rise->gained_bytes * bytes_per_s / rise->trend.bytes_per_s,
+		true};
+}
+
+/* Mapped is not resident, and an allocator's own mappings are counted by the blocks in them. */
+static double resident_share(const struct holding *holding)
+{
+	if (holding->account == MAPPED_CLASS && holding->stack->clues & CLUE_POOL)
+		return 0;
+	return holding->bytes ? (double)holding->resident_bytes / (double)holding->bytes : 1;
+}
+
+double blame__share_out(const GPtrArray *suspects, const struct rise *rise, double bytes_per_s,
+                        GArray *shares)
 {
 	double seen = 0, unchanged = 0, left = bytes_per_s;
 	bool only_unchanged;
@@ -106,25 +140,33 @@ static double share_out(const GPtrArray *suspects, const struct rise *rise, doub
 			only_unchanged ? suspect->unchanged_bytes_per_s : suspect->seen_bytes_per_s;
 		double part = fmin(bytes_per_s * weight / (only_unchanged ? unchanged : seen),
 		                   MOST_STRETCH * weight - suspect->blamed_bytes_per_s);
-		/* Mapped is not resident. */
-		double resident = holding->bytes
-		                          ? (double)holding->resident_bytes / (double)holding->bytes
-		                          : 1;
-		struct share share = {holding, rise, part * resident,
-		                      rise->gained_bytes * resident * part /
-		                              rise->trend.bytes_per_s,
-		                      suspect->is_estimated};
+		struct share share;
 
-		/* A block whose stack was dropped keeps its part from the others, and is not
-		 * explained. */
+		/* A block whose stack was dropped keeps its part from the others. */
 		if (!(part > 0) || !holding->stack->depth)
 			continue;
+		share = blame__nobody(suspect->process, holding->account, rise,
+		                      part * resident_share(holding));
+		share.holding = holding;
+		share.is_estimated = suspect->is_estimated;
 		suspect->blamed_bytes_per_s += part;
 		left -= part;
 		if (share.bytes_per_s > 0)
-			g_array_append_val(blame->shares, share);
+			g_array_append_val(shares, share);
 	}
 	return fmax(left, 0);
+}
+
+double blame__account(const GArray *suspects, uint32_t account, const struct rise *rise,
+                      double bytes_per_s, GArray *shares)
+{
+	g_autoptr(GPtrArray) chosen = NULL;
+
+	if (!rise->trend.is_rising || bytes_per_s <= 0)
+		return 0;
+	chosen = g_ptr_array_new();
+	blame__choose(suspects, account, chosen);
+	return blame__share_out(chosen, rise, bytes_per_s, shares);
 }
 
 /* The suspects whose stack keeps blocks of several sizes in the band. */
@@ -136,10 +178,10 @@ static GPtrArray *of_varying_size(const GArray *suspects, int band)
 
 	array_for_each (struct suspect, suspect, suspects) {
 		void *stack = (void *)suspect->holding->stack,
-		     *size_class = GUINT_TO_POINTER(suspect->holding->size_class);
+		     *size_class = GUINT_TO_POINTER(suspect->holding->account);
 		void *first = g_hash_table_lookup(first_class, stack);
 
-		if (growth__band(suspect->holding->size_class) != band)
+		if (growth__band(suspect->holding->account) != band)
 			continue;
 		if (!first)
 			g_hash_table_insert(first_class, stack, size_class);
@@ -147,59 +189,46 @@ static GPtrArray *of_varying_size(const GArray *suspects, int band)
 			g_hash_table_add(varying, stack);
 	}
 	array_for_each (struct suspect, suspect, suspects)
-		if (growth__band(suspect->holding->size_class) == band &&
+		if (growth__band(suspect->holding->account) == band &&
 		    g_hash_table_contains(varying, suspect->holding->stack))
 			g_ptr_array_add(chosen, suspect);
 	return chosen;
 }
 
-/* A window sees only some of the sizes that such stacks ask for, so they answer for the others too.
- */
+/* A window sees only some of the sizes that such stacks ask for, so they answer for the rest. */
 static void blame_band(const GArray *suspects, int band, const struct growth *growth,
-                       struct blame *blame)
+                       GArray *shares, double missing_bytes_per_s[ACCOUNTS])
 {
 	g_autoptr(GPtrArray) varying = of_varying_size(suspects, band);
 	const struct rise *rest = &growth->rests[band];
-	double rest_missing = rest->trend.is_rising
-	                              ? share_out(varying, rest, rest->trend.bytes_per_s, blame)
-	                              : 0;
+	double rest_missing =
+		rest->trend.is_rising
+			? blame__share_out(varying, rest, rest->trend.bytes_per_s, shares)
+			: 0;
 	size_t others = 0;
 
 	for (size_t i = 0; i < SIZE_CLASSES; i++)
-		others += growth__band(i) == band && !growth->classes[i].trend.is_rising;
+		others += growth__band(i) == band && !growth->accounts[i].trend.is_rising;
 	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		double *missing = &blame->missing_bytes_per_s[i];
+		double *missing = &missing_bytes_per_s[i];
 
 		if (growth__band(i) != band)
 			continue;
-		if (!growth->classes[i].trend.is_rising)
+		if (!growth->accounts[i].trend.is_rising)
 			*missing = rest_missing / (double)others;
 		else if (*missing > 0 && rest->trend.is_rising)
-			*missing = share_out(varying, &growth->classes[i], *missing, blame);
+			*missing =
+				blame__share_out(varying, &growth->accounts[i], *missing, shares);
 	}
 }
 
-void blame__assign(const GPtrArray *history, const struct process_sample *process,
-                   const struct growth *growth, struct blame *blame)
+void blame__chunks(const GArray *suspects, const struct growth *growth, GArray *shares,
+                   double missing_bytes_per_s[ACCOUNTS])
 {
-	g_autoptr(GArray) suspects = array_of(struct suspect);
-
-	*blame = (struct blame){.shares = array_of(struct share)};
-	add_tracked(history, process, growth, suspects);
-	add_survivors(process, suspects);
-	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		const struct rise *rise = &growth->classes[i];
-		g_autoptr(GPtrArray) of_class = NULL;
-
-		if (!rise->trend.is_rising)
-			continue;
-		of_class = g_ptr_array_new();
-		array_for_each (struct suspect, suspect, suspects)
-			if (suspect->holding->size_class == i)
-				g_ptr_array_add(of_class, suspect);
-		blame->missing_bytes_per_s[i] =
-			share_out(of_class, rise, rise->trend.bytes_per_s, blame);
-	}
-	for (int band = 1; band < BANDS; band++)
-		blame_band(suspects, band, growth, blame);
+	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
+		missing_bytes_per_s[i] =
+			blame__account(suspects, i, &growth->accounts[i],
+		                       growth->accounts[i].trend.bytes_per_s, shares);
+	for (int band = 0; band < BANDS; band++)
+		blame_band(suspects, band, growth, shares, missing_bytes_per_s);
 }

@@ -1,23 +1,42 @@
-/* Shares one process's growth out among stacks. The totals give the rates; the stacks, only the
- * shares. */
+/* Shares growth out among stacks. The totals give the rates; the stacks, only the shares. */
 #pragma once
 
 #include "analysis/growth.h"
 
-/* One stack's part of the growth of one size class. */
-struct share {
+/* A stack that was seen to keep memory in an account, and how fast. */
+struct suspect {
+	const struct process_sample *process;
 	const struct holding *holding;
+	double seen_bytes_per_s, unchanged_bytes_per_s;
+	double blamed_bytes_per_s;
+	bool is_estimated;
+};
+
+/* One stack's part of one rise. */
+struct share {
+	const struct process_sample *process;
+	const struct holding *holding; /* NULL for growth whose stack is not known */
+	uint32_t account;
 	const struct rise *rise;
 	double bytes_per_s, gained_bytes;
 	bool is_estimated;
 };
 
-struct blame {
-	GArray *shares;
-	/* Growth that no stack accounts for. A band's rest is spread over its classes. */
-	double missing_bytes_per_s[SIZE_CLASSES];
-};
+/* Returns struct suspect, which point into the history. */
+GArray *blame__suspects(const GPtrArray *history, const struct process_sample *process,
+                        const struct growth *growth, const struct growth *common);
+/* Appends pointers to the suspects of one account. */
+void blame__choose(const GArray *suspects, uint32_t account, GPtrArray *chosen);
 
-/* The result points into the history and the growth. */
-void blame__assign(const GPtrArray *history, const struct process_sample *process,
-                   const struct growth *growth, struct blame *blame);
+/* Appends a share for each suspect. Returns the part of the rate that found no one. */
+double blame__share_out(const GPtrArray *suspects, const struct rise *rise, double bytes_per_s,
+                        GArray *shares);
+/* The same for the suspects of one account. */
+double blame__account(const GArray *suspects, uint32_t account, const struct rise *rise,
+                      double bytes_per_s, GArray *shares);
+/* The same for all of glibc's size classes. A band's missing rest is spread over its classes. */
+void blame__chunks(const GArray *suspects, const struct growth *growth, GArray *shares,
+                   double missing_bytes_per_s[ACCOUNTS]);
+/* Part of a rise, without a stack. */
+struct share blame__nobody(const struct process_sample *process, uint32_t account,
+                           const struct rise *rise, double bytes_per_s);

@@ -1,17 +1,20 @@
 #include "analysis/findings.h"
 
-#define RETAINED_ADVICE                                                                            \
-	"Small blocks that stay alive lie between freed ones, so the heap can neither be reused "  \
-	"nor shrink. Stop keeping them, copy them into one preallocated buffer, or run with "      \
-	"MALLOC_MMAP_THRESHOLD_=65536."
+#include <math.h>
+#include <string.h>
+
+#include "analysis/advice.h"
+#include "base/text.h"
 
 struct draft {
 	struct finding finding;
 	GHashTable *rates; /* struct stack to its bytes per second */
 	double heaviest_per_s, largest_share_per_s, whole_per_s;
+	double clues_per_s[CLUES];
 };
 
 struct findings {
+	int gpu;
 	GHashTable *drafts; /* by kind and cause */
 };
 
@@ -19,28 +22,40 @@ static void free_draft(void *pointer)
 {
 	struct draft *draft = pointer;
 
-	g_array_unref(draft->finding.pids);
+	g_array_unref(draft->finding.parts);
 	g_hash_table_unref(draft->rates);
 	g_free(draft);
 }
 
-struct findings *findings__new(void)
+struct findings *findings__new(int gpu)
 {
 	struct findings *findings = g_new0(struct findings, 1);
 
+	findings->gpu = gpu;
 	findings->drafts = g_hash_table_new_full(NULL, NULL, NULL, free_draft);
 	return findings;
 }
 
-static struct draft *draft_of(struct findings *findings, enum kind kind, const struct stack *stack)
+static uint64_t cause_of(const struct share *share)
 {
-	uint64_t key = hash_mix(hash_mix(1, kind), stack ? stack->cause : 0);
+	if (share->account == ACCOUNT_FILE_CACHE)
+		return g_str_hash(text__basename(share->process->cached_file ?: ""));
+	return share->holding ? share->holding->stack->cause : report__space_of(share->account);
+}
+
+static struct draft *draft_of(struct findings *findings, enum kind kind, const struct share *share)
+{
+	/* Each rank has its own GPU, and one leak has one id on them all. */
+	uint64_t key = hash_mix(hash_mix(findings->gpu < 0 ? 1 : 2, kind), cause_of(share));
 	struct draft *draft = g_hash_table_lookup(findings->drafts, GSIZE_TO_POINTER(key));
 
 	if (!draft) {
 		draft = g_new0(struct draft, 1);
-		draft->finding =
-			(struct finding){.id = key >> 32, .kind = kind, .pids = array_of(int)};
+		draft->finding = (struct finding){.id = key >> 32,
+		                                  .gpu = findings->gpu,
+		                                  .kind = kind,
+		                                  .space = report__space_of(share->account),
+		                                  .parts = array_of(struct part)};
 		draft->rates = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 		g_hash_table_insert(findings->drafts, GSIZE_TO_POINTER(key), draft);
 	}
@@ -51,6 +66,7 @@ static void weigh_stack(struct draft *draft, const struct share *share)
 {
 	const struct holding *holding = share->holding;
 	double *rate = g_hash_table_lookup(draft->rates, holding->stack);
+	enum family family = account_family(holding->account);
 
 	if (!rate) {
 		rate = g_new0(double, 1);
@@ -58,40 +74,61 @@ static void weigh_stack(struct draft *draft, const struct share *share)
 	}
 	*rate += share->bytes_per_s;
 	draft->whole_per_s += holding->stack->is_whole ? share->bytes_per_s : 0;
+	for (int i = 0; i < CLUES; i++)
+		draft->clues_per_s[i] += holding->stack->clues >> i & 1 ? share->bytes_per_s : 0;
 	if (*rate <= draft->heaviest_per_s)
 		return;
 	draft->heaviest_per_s = *rate;
 	draft->finding.stack = holding->stack;
-	draft->finding.space = holding->size_class == MAPPED_CLASS ? SPACE_MAPPING : SPACE_HEAP;
-	draft->finding.block_bytes = (double)holding->bytes / (double)holding->count;
+	draft->finding.space = report__space_of(holding->account);
+	draft->finding.block_bytes = family == FAMILY_FAULT || family == FAMILY_SPAWN
+	                                     ? 0
+	                                     : (double)holding->bytes / (double)holding->count;
 }
 
-void findings__add(struct findings *findings, enum kind kind, int pid, const struct share *share)
+static struct part *part_of(struct finding *finding, const struct process_sample *process)
 {
-	struct draft *draft =
-		draft_of(findings, kind, share->holding ? share->holding->stack : NULL);
-	struct finding *finding = &draft->finding;
+	array_for_each (struct part, part, finding->parts)
+		if (part->pid == process->pid)
+			return part;
+	g_array_append_vals(finding->parts,
+	                    &(struct part){.pid = process->pid, .rank = process->rank}, 1);
+	return &g_array_index(finding->parts, struct part, finding->parts->len - 1);
+}
 
-	/* Shares come process by process. */
-	if (!finding->pids->len || g_array_index(finding->pids, int, finding->pids->len - 1) != pid)
-		g_array_append_val(finding->pids, pid);
-	finding->bytes += share->gained_bytes;
-	finding->bytes_per_s += share->bytes_per_s;
+void findings__add(struct findings *findings, enum kind kind, const struct share *share)
+{
+	struct draft *draft = draft_of(findings, kind, share);
+	struct finding *finding = &draft->finding;
+	struct part *part = part_of(finding, share->process);
+	double room_bytes = share->holding ? (double)share->holding->room_bytes : 0;
+
+	part->bytes_per_s += share->bytes_per_s;
+	finding->room_bytes += fmax(room_bytes - part->room_bytes, 0);
+	part->room_bytes = fmax(part->room_bytes, room_bytes);
 	finding->is_estimated |= share->is_estimated;
+	if (kind == KIND_FILE_CACHE) {
+		/* The pages of a file count once, however many processes map it. */
+		finding->file = share->process->cached_file;
+		finding->bytes = fmax(finding->bytes, share->gained_bytes);
+		finding->bytes_per_s = fmax(finding->bytes_per_s, share->bytes_per_s);
+	} else {
+		finding->bytes += share->gained_bytes;
+		finding->bytes_per_s += share->bytes_per_s;
+	}
 	if (share->bytes_per_s > draft->largest_share_per_s) {
 		draft->largest_share_per_s = share->bytes_per_s;
-		for (int i = 0; i < SPARK_POINTS; i++)
-			finding->spark[i] = share->rise->spark[i];
+		memcpy(finding->spark, share->rise->spark, sizeof(finding->spark));
 	}
 	if (share->holding)
 		weigh_stack(draft, share);
 }
 
-static int compare_findings(const void *left, const void *right)
+static int compare_parts(const void *left, const void *right)
 {
-	const struct finding *a = left, *b = right;
+	const struct part *a = left, *b = right;
 
-	return COMPARE(b->bytes_per_s, a->bytes_per_s) ?: COMPARE(a->id, b->id);
+	return COMPARE(b->bytes_per_s, a->bytes_per_s) ?: COMPARE(a->pid, b->pid);
 }
 
 void findings__finish(struct findings *findings, double least_bytes_per_s, struct report *report)
@@ -105,15 +142,14 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 
 		if (finding.bytes_per_s < least_bytes_per_s)
 			continue;
-		finding.pids = g_array_ref(finding.pids);
+		g_array_sort(g_array_ref(finding.parts), compare_parts);
 		finding.stack_count = g_hash_table_size(draft->rates);
 		finding.whole_stack_share = draft->whole_per_s / finding.bytes_per_s;
-		finding.advice = finding.kind == KIND_RETAINED ? RETAINED_ADVICE
-		                 : finding.stack               ? finding.stack->advice
-		                                               : NULL;
+		for (int i = 0; i < CLUES; i++)
+			draft->clues_per_s[i] /= finding.bytes_per_s;
+		finding.advice = advice__for(&finding, draft->clues_per_s);
 		g_array_append_val(report->findings, finding);
 	}
-	g_array_sort(report->findings, compare_findings);
 	g_hash_table_unref(findings->drafts);
 	g_free(findings);
 }

@@ -1,4 +1,4 @@
-/* Merges shares into findings, one for each cause. */
+/* Merges one resource's shares into findings, one for each cause. */
 #pragma once
 
 #include "analysis/blame.h"
@@ -6,8 +6,8 @@
 
 struct findings;
 
-struct findings *findings__new(void);
-/* A share without a holding is growth whose stack is not known. */
-void findings__add(struct findings *findings, enum kind kind, int pid, const struct share *share);
-/* Appends those of at least that rate to the report, largest first, and frees findings. */
+/* gpu is -1 for the host. */
+struct findings *findings__new(int gpu);
+void findings__add(struct findings *findings, enum kind kind, const struct share *share);
+/* Appends those of at least that rate to the report, and frees findings. */
 void findings__finish(struct findings *findings, double least_bytes_per_s, struct report *report);

@@ -2,17 +2,21 @@
 
 #include <math.h>
 
-#define LEAST_CLASS_RISE_BYTES 1024
-#define LEAST_REST_RISE_BYTES  (256 * KIB)
+#include "record/history.h"
 
-int growth__band(size_t size_class)
+#define LEAST_CLASS_RISE_BYTES  1024
+#define LEAST_REST_RISE_BYTES   (256 * KIB)
+#define LEAST_PYTHON_RISE_BYTES (256 * KIB)
+#define LEAST_STALE_S           60
+
+int growth__band(size_t account)
 {
-	if (size_class == MAPPED_CLASS)
-		return 0;
-	return size_class < LINEAR_CLASSES ? 1 : size_class_min_bytes(size_class) < 65536 ? 2 : 3;
+	if (!account_is_chunks(account))
+		return -1;
+	return account < LINEAR_CLASSES ? 0 : size_class_min_bytes(account) < 65536 ? 1 : 2;
 }
 
-static struct rise rise_of(const struct point *points, size_t count, double least_rise_bytes)
+struct rise growth__rise_of(const struct point *points, size_t count, double least_rise_bytes)
 {
 	struct rise rise = {.trend = trend__find(points, count, least_rise_bytes)};
 
@@ -38,39 +42,58 @@ static void find_classes(const struct censuses *all, struct growth *growth)
 
 		for (size_t i = 0; i < all->count; i++)
 			all->points[i].bytes = (double)all->heaps[i]->used_bytes[index];
-		growth->classes[index] = rise_of(all->points, all->count, least);
-		if (growth->classes[index].trend.is_rising)
+		growth->accounts[index] = growth__rise_of(all->points, all->count, least);
+		if (growth->accounts[index].trend.is_rising)
 			continue;
 		for (size_t i = 0; i < all->count; i++)
 			all->points[i].bytes *= -1;
 		growth->shrinking_bytes_per_s +=
-			rise_of(all->points, all->count, least).trend.bytes_per_s;
+			growth__rise_of(all->points, all->count, least).trend.bytes_per_s;
 	}
 }
 
 static void find_rests(const struct censuses *all, struct growth *growth)
 {
-	for (int band = 1; band < BANDS; band++) {
+	for (int band = 0; band < BANDS; band++) {
 		for (size_t i = 0; i < all->count; i++)
 			all->points[i].bytes = 0;
 		for (size_t index = 0; index < SIZE_CLASSES; index++) {
-			if (growth__band(index) != band || growth->classes[index].trend.is_rising)
+			if (growth__band(index) != band || growth->accounts[index].trend.is_rising)
 				continue;
 			for (size_t i = 0; i < all->count; i++)
 				all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
 		}
-		growth->rests[band] = rise_of(all->points, all->count, LEAST_REST_RISE_BYTES);
+		growth->rests[band] =
+			growth__rise_of(all->points, all->count, LEAST_REST_RISE_BYTES);
 	}
 }
 
-void growth__find(const GPtrArray *history, uint32_t generation, struct growth *growth)
+static void find_drift(const struct censuses *all, struct rise *heap)
+{
+	for (size_t i = 0; i < all->count; i++) {
+		all->points[i].bytes =
+			(double)(all->heaps[i]->free_bytes + all->heaps[i]->skipped_bytes);
+		for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
+			all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
+	}
+	heap->trend.span_s =
+		fmin(DEFAULT_SPAN_S, all->points[all->count - 1].at_s - all->points[0].at_s);
+	heap->trend.bytes_per_s = trend__slope(all->points, all->count, heap->trend.span_s);
+	/* One step is no drift. */
+	if (trend__slope(all->points, all->count, heap->trend.span_s / 2) <
+	    heap->trend.bytes_per_s / 4)
+		heap->trend.bytes_per_s = 0;
+	heap->gained_bytes = heap->trend.bytes_per_s * heap->trend.span_s;
+	trend__spark(all->points, all->count, heap->trend.span_s, heap->spark);
+}
+
+static void find_in_censuses(const GPtrArray *history, uint32_t generation, struct growth *growth)
 {
 	g_autofree const struct heap_counts **heaps =
 		g_new(const struct heap_counts *, history->len);
 	g_autofree struct point *points = g_new(struct point, history->len);
 	struct censuses all = {0, heaps, points};
 
-	*growth = (struct growth){0};
 	ptr_array_for_each (const struct sample, sample, history) {
 		const struct process_sample *process = sample__process(sample, generation);
 
@@ -84,7 +107,81 @@ void growth__find(const GPtrArray *history, uint32_t generation, struct growth *
 	growth->observed_s = points[all.count - 1].at_s - points[0].at_s;
 	find_classes(&all, growth);
 	find_rests(&all, growth);
+	find_drift(&all, &growth->heap);
 	for (size_t i = 0; i < all.count; i++)
 		points[i].bytes = (double)heaps[i]->free_bytes;
-	growth->free = rise_of(points, all.count, MIB);
+	growth->free = growth__rise_of(points, all.count, MIB);
+	for (size_t i = 0; i < all.count; i++)
+		points[i].bytes = (double)heaps[i]->python_bytes;
+	growth->accounts[ACCOUNT_PYTHON] =
+		growth__rise_of(points, all.count, LEAST_PYTHON_RISE_BYTES);
+}
+
+static const GArray *readings_of(const struct sample *sample, uint32_t generation)
+{
+	const struct process_sample *process =
+		generation ? sample__process(sample, generation) : NULL;
+
+	return process ? process->readings : generation ? NULL : sample->readings;
+}
+
+GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t account)
+{
+	GArray *points = array_of(struct point);
+
+	ptr_array_for_each (const struct sample, sample, history) {
+		const GArray *readings = readings_of(sample, generation);
+		const struct reading *reading = readings ? readings__find(readings, account) : NULL;
+
+		if (reading)
+			g_array_append_vals(
+				points, &(struct point){sample->at_s, (double)reading->amount}, 1);
+	}
+	return points;
+}
+
+/* Less than this is within what healthy jobs do. */
+static double least_rise(uint32_t account)
+{
+	switch (account) {
+	case ACCOUNT_DESCRIPTORS:
+		return 16;
+	case ACCOUNT_THREADS:
+	case ACCOUNT_CHILDREN:
+		return 3.0 * NOMINAL_BYTES;
+	case ACCOUNT_FILE_CACHE:
+		return 8 * MIB;
+	default:
+		return account_family(account) == FAMILY_CUDA ||
+		                       account_family(account) == FAMILY_TENSOR
+		               ? 16 * KIB
+		               : 2 * MIB;
+	}
+}
+
+void growth__find(const GPtrArray *history, uint32_t generation, struct growth *growth)
+{
+	double now = history__latest(history)->at_s;
+	bool is_read[ACCOUNTS] = {0};
+
+	*growth = (struct growth){0};
+	if (generation)
+		find_in_censuses(history, generation, growth);
+	ptr_array_for_each (const struct sample, sample, history) {
+		const GArray *readings = readings_of(sample, generation);
+
+		if (readings)
+			array_for_each (struct reading, reading, readings)
+				is_read[reading->account] = true;
+	}
+	for (uint32_t account = SIZE_CLASSES; account < ACCOUNTS; account++) {
+		g_autoptr(GArray) series =
+			is_read[account] ? growth__series(history, generation, account) : NULL;
+		const struct point *points = series ? (struct point *)series->data : NULL;
+
+		/* What is no longer measured is not known to be growing. */
+		if (points && now - points[series->len - 1].at_s < fmax(LEAST_STALE_S, now / 4))
+			growth->accounts[account] =
+				growth__rise_of(points, series->len, least_rise(account));
+	}
 }

@@ -1,26 +1,33 @@
-/* Finds which block sizes grow in one process, from its censuses. */
+/* Finds which accounts grow, in one process or in what a job's processes have in common. */
 #pragma once
 
 #include "analysis/trend.h"
 #include "record/sample.h"
 
-/* Mappings, and small, medium and large blocks. */
-#define BANDS 4
+/* Small, medium and large chunks. */
+#define BANDS 3
 
 struct rise {
 	struct trend trend;
-	double gained_bytes; /* since the first census */
+	double gained_bytes; /* since the first reading */
 	double spark[SPARK_POINTS];
 };
 
 struct growth {
-	struct rise classes[SIZE_CLASSES];
+	struct rise accounts[ACCOUNTS];
 	/* The sum of each band's other classes: blocks of ever-different sizes show only there. */
 	struct rise rests[BANDS];
-	struct rise free; /* what the allocator keeps */
+	struct rise free; /* what glibc keeps */
+	struct rise heap; /* the drift of its whole size, which need not be a sure rise */
 	double shrinking_bytes_per_s;
 	double observed_s;
 };
 
+/* Generation 0 stands for the job's own readings. */
 void growth__find(const GPtrArray *history, uint32_t generation, struct growth *growth);
-int growth__band(size_t size_class);
+/* All zero unless the points rise. */
+struct rise growth__rise_of(const struct point *points, size_t count, double least_rise_bytes);
+/* An account's readings over time, as struct point. */
+GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t account);
+/* Returns -1 for an account that is not of chunks. */
+int growth__band(size_t account);

@@ -1,12 +1,14 @@
 #include "analysis/report.h"
 
 const char *const verdict_names[] = {"undecided", "steady", "growing"};
-const char *const kind_names[] = {"live", "retained"};
-const char *const space_names[] = {"heap", "mapping"};
+const char *const kind_names[] = {"live", "retained", "copied", "shared", "filling", "file-cache"};
+const char *const space_names[] = {"heap", "mapping", "python",      "process",
+                                   "shm",  "cuda",    "cuda-tensor", "pinned"};
+const char *const limit_names[] = {"machine", "cgroup", "tmpfs", "device"};
 
 static void clear_finding(void *finding)
 {
-	g_array_unref(((struct finding *)finding)->pids);
+	g_array_unref(((struct finding *)finding)->parts);
 }
 
 struct report *report__new(const struct sample *latest)
@@ -14,6 +16,7 @@ struct report *report__new(const struct sample *latest)
 	struct report *report = g_new0(struct report, 1);
 
 	report->latest = latest;
+	report->resources = array_of(struct resource);
 	report->findings = array_of(struct finding);
 	g_array_set_clear_func(report->findings, clear_finding);
 	report->notes = g_ptr_array_new_with_free_func(g_free);
@@ -28,8 +31,39 @@ void report__free(struct report *report)
 	g_array_unref(report->wishes);
 	g_ptr_array_unref(report->notes);
 	g_array_unref(report->findings);
+	g_array_unref(report->resources);
 	g_free(report->waiting_for);
 	g_free(report);
+}
+
+const struct resource *report__resource(const struct report *report, int gpu)
+{
+	array_for_each (struct resource, resource, report->resources)
+		if (resource->gpu == gpu)
+			return resource;
+	return NULL;
+}
+
+enum space report__space_of(uint32_t account)
+{
+	switch (account) {
+	case ACCOUNT_SHARED:
+	case ACCOUNT_FILLING_SHARED:
+	case ACCOUNT_WRITTEN:
+		return SPACE_SHM;
+	case ACCOUNT_PINNED:
+	case ACCOUNT_REGISTERED:
+		return SPACE_PINNED;
+	case ACCOUNT_THREADS:
+	case ACCOUNT_CHILDREN:
+		return SPACE_PROCESS;
+	case ACCOUNT_PYTHON:
+		return SPACE_PYTHON;
+	default:
+		if (account_gpu(account) >= 0)
+			return account_family(account) == FAMILY_CUDA ? SPACE_CUDA : SPACE_TENSOR;
+		return account_family(account) == FAMILY_HEAP ? SPACE_HEAP : SPACE_MAPPING;
+	}
 }
 
 static int compare_outstanding(const void *left, const void *right)
@@ -47,15 +81,47 @@ GArray *report__outstanding(const struct report *report)
 		g_autoptr(GArray) by_stack = g_array_copy(process->tracked);
 
 		array_for_each (struct holding, holding, by_stack)
-			holding->size_class = 0;
+			if (account_is_chunks(holding->account))
+				holding->account = MAPPED_CLASS + 1;
 		holdings__normalize(by_stack);
 		array_for_each (struct holding, holding, by_stack) {
-			struct outstanding one = {process->pid, holding->stack, holding->bytes,
+			struct outstanding one = {process->pid,
+			                          account_gpu(holding->account),
+			                          report__space_of(holding->account),
+			                          holding->stack,
+			                          holding->bytes,
 			                          holding->count};
 
-			g_array_append_val(all, one);
+			/* Threads are no bytes, and PyTorch's segments are listed by their tensors.
+			 */
+			if (one.space != SPACE_PROCESS && holding->account < ACCOUNT_RESERVED)
+				g_array_append_val(all, one);
 		}
 	}
 	g_array_sort(all, compare_outstanding);
 	return all;
+}
+
+GArray *report__holders(const struct report *report, int gpu)
+{
+	g_autoptr(GArray) all = report__outstanding(report);
+	GArray *holders = array_of(struct outstanding);
+
+	array_for_each (struct outstanding, one, all)
+		if (one->gpu == gpu)
+			g_array_append_val(holders, *one);
+	array_for_each (struct finding, finding, report->findings) {
+		struct outstanding estimate = {g_array_index(finding->parts, struct part, 0).pid,
+		                               gpu,
+		                               finding->space,
+		                               finding->stack,
+		                               (int64_t)finding->bytes,
+		                               0};
+
+		if (finding->gpu == gpu && finding->kind == KIND_LIVE && finding->is_estimated &&
+		    finding->stack)
+			g_array_append_val(holders, estimate);
+	}
+	g_array_sort(holders, compare_outstanding);
+	return holders;
 }

@@ -9,46 +9,72 @@ enum verdict {
 	VERDICT_STEADY,
 	VERDICT_GROWING
 };
+
 enum kind {
 	KIND_LIVE,
-	KIND_RETAINED
-};
-enum space {
-	SPACE_HEAP,
-	SPACE_MAPPING
+	KIND_RETAINED,
+	KIND_COPIED,
+	KIND_SHARED,
+	KIND_FILLING,
+	KIND_FILE_CACHE,
 };
 
-extern const char *const verdict_names[], *const kind_names[], *const space_names[];
+enum space {
+	SPACE_HEAP,
+	SPACE_MAPPING,
+	SPACE_PYTHON,
+	SPACE_PROCESS,
+	SPACE_SHM,
+	SPACE_CUDA,
+	SPACE_TENSOR,
+	SPACE_PINNED,
+	SPACES,
+};
+
+extern const char *const verdict_names[], *const kind_names[], *const space_names[],
+								       *const limit_names[];
+
+/* One process's part of a finding. */
+struct part {
+	int pid, rank;
+	double bytes_per_s, room_bytes;
+};
 
 struct finding {
 	uint32_t id;
+	int gpu; /* -1 for the host */
 	enum kind kind;
 	enum space space;
-	GArray *pids;
+	GArray *parts; /* largest first */
 	double bytes, bytes_per_s;
 	bool is_estimated;
 	const struct stack *stack; /* the heaviest; NULL if none is known */
 	size_t stack_count;
 	double whole_stack_share; /* of its rate, the part whose stacks reach the outermost frame */
-	double block_bytes;       /* the mean size of the heaviest stack's blocks */
+	double block_bytes;       /* the mean size of the heaviest stack's blocks; 0 for pages */
+	double room_bytes;        /* filling: what it has yet to take */
+	const char *file;         /* file-cache: the file, or NULL */
 	double spark[SPARK_POINTS];
 	const char *advice;
 };
 
 struct resource {
-	const char *name;
+	char name[16];
+	int gpu; /* -1 for the host */
 	int64_t used_bytes;
 	struct limit limit;
+	bool is_growing;
 	bool is_rising;          /* by its own count, whatever the findings say */
+	double span_s;           /* over which the rates are taken */
 	double seconds_to_limit; /* 0 if it is not being approached */
-	double growth_bytes_per_s, unexplained_bytes_per_s;
+	double growth_bytes_per_s, unexplained_bytes_per_s, tmpfs_bytes_per_s;
 };
 
-/* The size classes of one process whose stacks the analysis would like to see. */
+/* The accounts of one process whose stacks the analysis would like to see. */
 struct wish {
 	uint32_t generation;
 	bool is_unexplained, is_major;
-	bool size_classes[SIZE_CLASSES];
+	bool accounts[ACCOUNTS];
 };
 
 struct report {
@@ -56,21 +82,28 @@ struct report {
 	enum verdict verdict;
 	double observed_s; /* what the verdict and the rates rest on */
 	char *waiting_for; /* or NULL */
-	struct resource host;
-	GArray *findings; /* by rate, largest first */
+	GArray *resources; /* the host first */
+	GArray *findings;  /* by rate, largest first */
 	GPtrArray *notes;
 	GArray *wishes;
 };
 
 struct report *report__new(const struct sample *latest);
 void report__free(struct report *report);
+/* gpu is -1 for the host. Returns NULL for a GPU that is not in use. */
+const struct resource *report__resource(const struct report *report, int gpu);
 
 /* What one stack of one process has allocated since the attach, and not released. */
 struct outstanding {
-	int pid;
+	int pid, gpu;
+	enum space space;
 	const struct stack *stack;
-	int64_t bytes, count;
+	int64_t bytes, count; /* a count of 0 marks an estimate */
 };
 
 /* From the probes that stay on; largest first. */
 GArray *report__outstanding(const struct report *report);
+/* Who holds a GPU's memory, as far as stacks are known; largest first. */
+GArray *report__holders(const struct report *report, int gpu);
+
+enum space report__space_of(uint32_t account);

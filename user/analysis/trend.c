@@ -12,6 +12,8 @@
 /* Each third of a span must have at least this part of the rise. */
 #define THIRD_SHARE       0.15
 #define LEAST_ORDERLINESS 4.5
+/* A rise levels off if each third of it is at most this part of the one before. */
+#define LEVELLING 0.65
 /* Over a shorter span, a rise must also pass every level that was ever seen before it. */
 #define LONG_SPAN_S 300.0
 
@@ -189,7 +191,7 @@ static bool climbs_in_teeth(const struct series *series, const double *values,
 		if (thirds[i].deepest_fall < tooth / 2 ||
 		    (i && thirds[i].high <= thirds[i - 1].high))
 			return false;
-	return rise > 2.5 * quantile(steps, series->count - 1, 0.9);
+	return rise > 3.5 * quantile(steps, series->count - 1, 0.9);
 }
 
 /* The rising half of a long cycle goes no higher than the last one did. */
@@ -234,6 +236,45 @@ static struct trend judge(const struct point *points, size_t count, size_t first
 	return trend;
 }
 
+/* Returns what is left to gain if the span shows a cache that is warming up, and otherwise -1. */
+static double remaining_bytes(const struct point *points, size_t count, size_t first)
+{
+	double start_s = points[first].at_s, span_s = points[count - 1].at_s - start_s, rates[3],
+	       ratio;
+	struct series series;
+
+	for (int i = 0; i < 3; i++) {
+		size_t end = first;
+
+		while (end < count && points[end].at_s <= start_s + span_s * (i + 1) / 3)
+			end++;
+		if (end < first + 4)
+			return -1;
+		resample(points + first, end - first, &series);
+		rates[i] = slope_of(&series);
+		first = end - 1;
+		/* Steps have no slope of their own, and noise has any. */
+		if (orderliness(&series) < 2 || (i && rates[i] > LEVELLING * rates[i - 1]))
+			return -1;
+	}
+	ratio = rates[2] / rates[1];
+	return ratio > 0 ? rates[2] * span_s / 3 * ratio / (1 - ratio) : -1;
+}
+
+static void check_levelling(const struct point *points, size_t count, struct trend *trend)
+{
+	for (size_t first = count; first && !trend->levels_off;) {
+		double span_s =
+			first == count
+				? trend->span_s
+				: SPAN_FACTOR * (points[count - 1].at_s - points[first].at_s);
+
+		first = span_start(points, count, span_s);
+		trend->remaining_bytes = remaining_bytes(points, count, first);
+		trend->levels_off = trend->remaining_bytes >= 0;
+	}
+}
+
 static bool could_rise(const struct point *points, size_t count, double least_rise_bytes)
 {
 	for (size_t i = 0; i < count; i++)
@@ -269,6 +310,8 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 			current_per_s = trend.bytes_per_s;
 		best = trend;
 	}
+	if (best.is_rising)
+		check_levelling(points, count, &best);
 	return best;
 }
 

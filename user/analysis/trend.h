@@ -7,7 +7,9 @@
 #define TREND_LEAST_SPAN_S 9.0
 /* From here on it is worth opening a window. */
 #define TREND_SUSPECT_SPAN_S 5.0
-#define SPARK_POINTS         8
+/* Without a trend, rates are taken over this long. */
+#define DEFAULT_SPAN_S 30.0
+#define SPARK_POINTS   8
 
 struct point {
 	double at_s, bytes;
@@ -18,6 +20,9 @@ struct trend {
 	bool is_sharp;  /* the rise is far above the noise */
 	double span_s;  /* it ends at the last point */
 	double bytes_per_s;
+	/* It slows down at a pace that will end it, about this much higher. */
+	bool levels_off;
+	double remaining_bytes;
 };
 
 /* points are in order of time. A rise of less than least_rise_bytes within the span does not count.

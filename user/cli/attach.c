@@ -77,15 +77,20 @@ static int trace(const struct session *session, struct error *error)
 		started_s + fmin(options->duration_s ?: INFINITY,
 	                         options->count ? options->count * options->interval_s : INFINITY);
 	const char *ending = NULL;
+	uint64_t failures = 0;
 	int err = 0;
 
 	while (!ending && !err) {
 		double wait_s = job__work(session->job), now = now_s();
 
+		const struct report *report = job__report(session->job);
+
 		if (now >= end_s) {
 			ending = "duration";
-		} else if (now >= report_s && job__report(session->job) &&
-		           !job__is_slowed(session->job)) {
+		} else if (report && report->latest->failure.count > failures) {
+			failures = report->latest->failure.count;
+			err = print_report(session, NULL, error);
+		} else if (now >= report_s && report && !job__is_slowed(session->job)) {
 			report_s += options->interval_s *
 			            (1 + floor((now - report_s) / options->interval_s));
 			err = print_report(session, NULL, error);
@@ -144,8 +149,8 @@ static int start(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
 	struct toolkit *toolkit = &session->toolkit;
-	struct kernel_opts kernel_opts = {options->newest_link, options->max_blocks, on_stack,
-	                                  session};
+	struct kernel_opts kernel_opts = {options->newest_link, options->max_blocks,
+	                                  options->is_exact, on_stack, session};
 	struct process *root;
 	int err;
 
@@ -156,16 +161,11 @@ static int start(struct session *session, struct error *error)
 	if (err)
 		return err;
 	session->exit_fd = (int)syscall(SYS_pidfd_open, options->pid, 0);
-	err = kernel__load(&kernel_opts, &toolkit->kernel, error)
-		      ?: price__measure(toolkit->kernel, catalog__modules(toolkit->catalog), &toolkit->prices, error)
-		      ?: open_output(session, error);
+	err = toolkit__open(toolkit, &kernel_opts, error) ?: open_output(session, error);
 	if (err) {
 		process__free(root);
 		return err;
 	}
-	g_debug("a hit costs %.2f us, %.2f us if stepped; a return %.2f us",
-	        1e6 * toolkit->prices.emulated_s, 1e6 * toolkit->prices.stepped_s,
-	        1e6 * toolkit->prices.return_s);
 	session->job =
 		job__new(toolkit, root, &(struct job_opts){options->budget, options->is_exact});
 	return 0;
@@ -177,11 +177,10 @@ int attach__run(const struct options *options, struct error *error)
 	int err;
 
 	allow_many_files();
-	session.toolkit.catalog = catalog__new();
+
 	err = start(&session, error) ?: trace(&session, error);
 	job__free(session.job);
-	kernel__free(session.toolkit.kernel);
-	catalog__free(session.toolkit.catalog);
+	toolkit__close(&session.toolkit);
 	if (session.out && session.out != stdout)
 		fclose(session.out);
 	close_fd(&session.exit_fd);

@@ -5,16 +5,14 @@
 #include "probe_abi.h"
 
 enum library {
+	LIBRARY_NONE,
 	LIBRARY_LIBC,
 	LIBRARY_LOADER,
-};
-
-/* A family's probes make sense only together: an allocation must not be seen without its free. */
-enum family {
-	FAMILY_HEAP,
-	FAMILY_MAPPING,
-	FAMILY_LOADER,
-	FAMILIES,
+	LIBRARY_ALLOCATOR, /* jemalloc, tcmalloc or mimalloc */
+	LIBRARY_CUDART,
+	LIBRARY_CUDA,
+	LIBRARY_C10,
+	LIBRARIES,
 };
 
 struct function {
@@ -24,15 +22,18 @@ struct function {
 	struct call_spec spec;
 };
 
-/* Those that release come first, which is the order in which they must be attached. */
+/* In a family, those that release come first, which is the order in which they are attached. */
 extern const struct function functions[];
 extern const size_t function_count;
 
 /* A set of rows, one bit each. */
-typedef uint64_t function_set;
+typedef unsigned __int128 function_set;
 #define FUNCTION_BIT(index) ((function_set)1 << (index))
 
 function_set functions__of_family(enum family family);
-/* Those that can end a block's life. */
+function_set functions__of_library(enum library library);
+function_set functions__with_action(enum call_action action);
+/* Those that can show that a block was transient. */
 function_set functions__releasing(void);
-bool functions__is_library(enum library library, const char *path);
+/* By the file's name. */
+enum library functions__library_of(const char *path);

@@ -7,9 +7,11 @@
 
 #include "probes.skel.h"
 
-#define KERNEL_BTF  "/sys/kernel/btf/vmlinux"
-#define BATCH_SIZE  2048
-#define SLOTS_BYTES (MAX_PROCESSES * sizeof(struct probe_process))
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define BATCH_SIZE 2048
+/* Without a governor, new stacks come as fast as the target can make them. */
+#define EXACT_RING_BYTES (128 << 20)
+#define SLOTS_BYTES      (MAX_PROCESSES * sizeof(struct probe_process))
 
 struct kernel {
 	struct kernel_opts opts;
@@ -59,6 +61,7 @@ static int explain_load_failure(int code, struct error *error)
 static int load(struct kernel *kernel)
 {
 	struct probes_bpf *skeleton = probes_bpf__open();
+	LIBBPF_OPTS(bpf_test_run_opts, once);
 	void *slots;
 	int err;
 
@@ -69,6 +72,8 @@ static int load(struct kernel *kernel)
 		skeleton->rodata->call_specs[i] = functions[i].spec;
 	skeleton->rodata->use_sessions = kernel->link_kind == LINK_SESSION;
 	link__prepare(skeleton->progs.on_probe, kernel->link_kind);
+	if (kernel->opts.is_exact)
+		bpf_map__set_max_entries(skeleton->maps.events, EXACT_RING_BYTES);
 	err = bpf_map__set_max_entries(skeleton->maps.blocks, kernel->opts.max_blocks)
 	              ?: probes_bpf__load(skeleton);
 	if (err)
@@ -79,7 +84,11 @@ static int load(struct kernel *kernel)
 		return -errno;
 	kernel->slots = slots;
 	kernel->ring = ring_buffer__new(bpf_map__fd(skeleton->maps.events), on_event, kernel, NULL);
-	return kernel->ring ? 0 : -errno;
+	if (!kernel->ring ||
+	    bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.learn_namespace), &once))
+		return -errno;
+	skeleton->links.on_fork = bpf_program__attach(skeleton->progs.on_fork);
+	return skeleton->links.on_fork ? 0 : -errno;
 }
 
 int kernel__load(const struct kernel_opts *opts, struct kernel **out, struct error *error)
@@ -174,19 +183,39 @@ volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slo
 	return &kernel->slots[slot];
 }
 
-int kernel__link(const struct kernel *kernel, struct link *link, pid_t pid, int slot,
-                 size_t function, const struct site *site)
+int kernel__link(const struct kernel *kernel, struct link *link, const struct process *process,
+                 int slot, const GArray *sites)
 {
-	return link__open(link, kernel->link_kind, kernel->skeleton->progs.on_probe, pid, site,
-	                  COOKIE(slot, function, site->address),
-	                  call_needs_return(&functions[function].spec));
+	if (!sites->len)
+		return link__open_faults(link, kernel->skeleton->progs.on_fault, process, slot);
+	return link__open(link, kernel->link_kind, kernel->skeleton->progs.on_probe, process->pid,
+	                  slot, sites);
+}
+
+void kernel__enrol(const struct kernel *kernel, const struct process *process, uint32_t job,
+                   int slot)
+{
+	struct member_entry entry = {{.address = process->pid},
+	                             {process->started_ticks, job, slot}};
+
+	bpf_map_update_elem(bpf_map__fd(kernel->skeleton->maps.members), &entry.key, &entry.member,
+	                    BPF_ANY);
 }
 
 static const struct bpf_map *map_of(const struct kernel *kernel, enum table table)
 {
-	return table == TABLE_BLOCKS     ? kernel->skeleton->maps.blocks
-	       : table == TABLE_MAPPINGS ? kernel->skeleton->maps.mappings
-	                                 : kernel->skeleton->maps.totals;
+	const struct probes_bpf *skeleton = kernel->skeleton;
+	const struct bpf_map *maps[] = {
+		[TABLE_BLOCKS] = skeleton->maps.blocks,
+		[TABLE_MAPPINGS] = skeleton->maps.mappings,
+		[TABLE_CUDA] = skeleton->maps.cuda_blocks,
+		[TABLE_TOUCHES] = skeleton->maps.touches,
+		[TABLE_SPAWNED] = skeleton->maps.spawned,
+		[TABLE_MEMBERS] = skeleton->maps.members,
+		[TABLE_TOTALS] = skeleton->maps.totals,
+	};
+
+	return maps[table];
 }
 
 /* Both kinds of key have the same size, and the generation at the same place. */

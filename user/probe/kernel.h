@@ -10,19 +10,24 @@ struct kernel;
 struct kernel_opts {
 	enum link_kind newest_link;
 	uint32_t max_blocks;
+	bool is_exact;
 	void (*on_stack)(void *context, const struct stack_event *event);
 	void *context;
-};
-
-enum table {
-	TABLE_BLOCKS,
-	TABLE_MAPPINGS,
-	TABLE_TOTALS
 };
 
 struct block_entry {
 	struct block_key key;
 	struct block block;
+};
+
+struct touch_entry {
+	struct block_key key;
+	struct touch touch;
+};
+
+struct member_entry {
+	struct block_key key;
+	struct member member;
 };
 
 struct total_entry {
@@ -46,9 +51,13 @@ void kernel__teach(void *kernel, const struct rule_key *key, const struct unwind
 /* Returns a free slot, or -1. */
 int kernel__claim_slot(struct kernel *kernel, uint32_t generation);
 volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slot);
-int kernel__link(const struct kernel *kernel, struct link *link, pid_t pid, int slot,
-                 size_t function, const struct site *site);
+/* Without sites, it is the page faults that are linked. */
+int kernel__link(const struct kernel *kernel, struct link *link, const struct process *process,
+                 int slot, const GArray *sites);
+/* From now on the kernel notes the children of this process. slot may be MAX_PROCESSES. */
+void kernel__enrol(const struct kernel *kernel, const struct process *process, uint32_t job,
+                   int slot);
 
-/* One process's struct block_entry, or struct total_entry. */
+/* One process's entries, as the struct ..._entry of that table. Members have generation 0. */
 GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32_t generation);
 void kernel__delete(const struct kernel *kernel, enum table table, const void *key);

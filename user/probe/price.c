@@ -5,12 +5,14 @@
 
 /*
  * A real job also loses the caches and branch history that a trap disturbs, which a tight loop
- * does not show. Against the twin jobs of tools/overhead.py the whole is this much more.
+ * does not show. With these factors the estimate is above what tools/overhead.py measures.
  */
 #define DISTURBANCE      1.6
 #define BUSY_DISTURBANCE 1.3
-#define ROUNDS           9
-#define ROUND_S          0.0003
+/* A page fault has entered the kernel anyway, so its event costs only this part of a trap. */
+#define FAULT_SHARE 0.3
+#define ROUNDS      9
+#define ROUND_S     0.0003
 
 /* Three functions that return NULL. The first two start with an instruction that is emulated. */
 void *price_emulated(size_t bytes);
@@ -26,6 +28,7 @@ struct self {
 	struct kernel *kernel;
 	const struct module *module;
 	const struct region *region;
+	const struct process *process;
 	int slot;
 };
 
@@ -33,7 +36,7 @@ static size_t row_named(const char *name)
 {
 	size_t row = 0;
 
-	while (strcmp(functions[row].name, name) != 0)
+	while (functions[row].library != LIBRARY_LIBC || strcmp(functions[row].name, name) != 0)
 		row++;
 	return row;
 }
@@ -43,13 +46,16 @@ static int time_probe(const struct self *self, void *(*function)(size_t), const 
 {
 	struct symbol symbol = {(uintptr_t)function - module__bias(self->module, self->region), 1};
 	double rounds_s[ROUNDS];
-	struct site site;
+	struct site site = {.row = row_named(like)};
+	g_autoptr(GArray) sites = array_of(struct site);
 	struct link link;
 	int err;
 
-	if (!sites__place(self->module, self->region, &symbol, &site))
+	if (!sites__place(self->module, &symbol, &site))
 		return -ENOEXEC;
-	err = kernel__link(self->kernel, &link, getpid(), self->slot, row_named(like), &site);
+	site.address += module__bias(self->module, self->region);
+	err = kernel__link(self->kernel, &link, self->process, self->slot,
+	                   g_array_append_val(sites, site));
 	if (err)
 		return err;
 	for (int round = 0; round < ROUNDS; round++) {
@@ -91,6 +97,7 @@ int price__measure(struct kernel *kernel, struct modules *modules, struct prices
 
 	if (err)
 		return err;
+	self.process = process;
 	maps = maps__read(process);
 	self.region = maps__find(maps, (uintptr_t)price_emulated);
 	self.module = self.region ? modules__open(modules, process, self.region) : NULL;
@@ -109,11 +116,13 @@ int price__measure(struct kernel *kernel, struct modules *modules, struct prices
 	return 0;
 }
 
-double price__of_usage(const struct prices *prices, const struct site *site,
+double price__of_usage(const struct prices *prices, size_t row, bool is_stepped,
                        const struct probe_usage *usage)
 {
-	return (double)usage->entries *
-	               (site->is_emulated ? prices->emulated_s : prices->stepped_s) +
-	       (double)usage->returns * prices->return_s +
+	double entry_s = is_stepped ? prices->stepped_s
+	                            : prices->emulated_s * (row == ROW_FAULT ? FAULT_SHARE : 1);
+	double return_s = functions[row].spec.may_throw ? prices->stepped_s : prices->return_s;
+
+	return (double)usage->entries * entry_s + (double)usage->returns * return_s +
 	       BUSY_DISTURBANCE * (double)usage->busy_ns / 1e9;
 }

@@ -11,5 +11,5 @@ struct prices {
 int price__measure(struct kernel *kernel, struct modules *modules, struct prices *prices,
                    struct error *error);
 
-double price__of_usage(const struct prices *prices, const struct site *site,
+double price__of_usage(const struct prices *prices, size_t row, bool is_stepped,
                        const struct probe_usage *usage);

@@ -1,6 +1,15 @@
 #include "probe/probes.h"
 
+#include <string.h>
+
 #include "base/file.h"
+
+/* The sites in one file that are always attached together. */
+struct bundle {
+	function_set rows;
+	GArray *sites;
+	struct link link;
+};
 
 struct probes {
 	struct kernel *kernel;
@@ -8,13 +17,30 @@ struct probes {
 	const struct process *process;
 	int slot;
 	volatile struct probe_process *shared;
-	struct sites sites;
-	function_set attached;
-	struct link links[MAX_FUNCTIONS];
+	GArray *bundles;
+	function_set found, stepped;
 	double charged_s[MAX_FUNCTIONS];
 	const char *hazard;
 	char failure[200];
 };
+
+static void clear_bundle(void *pointer)
+{
+	struct bundle *bundle = pointer;
+
+	if (bundle->link.fds)
+		link__close(&bundle->link);
+	g_array_unref(bundle->sites);
+}
+
+static GArray *new_bundles(void)
+{
+	struct bundle faults = {.rows = FUNCTION_BIT(ROW_FAULT), .sites = array_of(struct site)};
+	GArray *bundles = array_of(struct bundle);
+
+	g_array_set_clear_func(bundles, clear_bundle);
+	return g_array_append_val(bundles, faults);
+}
 
 struct probes *probes__new(struct kernel *kernel, const struct prices *prices,
                            const struct process *process)
@@ -29,18 +55,21 @@ struct probes *probes__new(struct kernel *kernel, const struct prices *prices,
 	probes->prices = prices;
 	probes->process = process;
 	probes->slot = slot;
+	probes->bundles = new_bundles();
 	probes->shared = kernel__slot(kernel, slot);
 	probes->shared->start_stack = process->start_stack;
 	return probes;
 }
 
 /* From the table's end, where the hottest are: perf events close one after another. */
-static void detach(struct probes *probes, function_set set)
+static void detach_others(struct probes *probes, function_set kept)
 {
-	for (size_t i = function_count; i--;)
-		if (set & probes->attached & FUNCTION_BIT(i))
-			link__close(&probes->links[i]);
-	probes->attached &= ~set;
+	for (size_t i = probes->bundles->len; i--;) {
+		struct bundle *bundle = &g_array_index(probes->bundles, struct bundle, i);
+
+		if (bundle->link.fds && !(bundle->rows & kept))
+			link__close(&bundle->link);
+	}
 }
 
 void probes__free(struct probes *probes)
@@ -48,9 +77,10 @@ void probes__free(struct probes *probes)
 	if (!probes)
 		return;
 	probes->shared->generation = 0;
-	detach(probes, probes->attached);
-	probes__purge(probes, FAMILY_HEAP);
-	probes__purge(probes, FAMILY_MAPPING);
+	detach_others(probes, 0);
+	for (enum family family = 0; family < FAMILY_RARE; family++)
+		probes__purge(probes, family);
+	g_array_unref(probes->bundles);
 	g_free(probes);
 }
 
@@ -61,26 +91,75 @@ static void check_hazard(struct probes *probes)
 	probes->hazard = hazard__of_target(kernel__trampoline(probes->kernel), status);
 }
 
-void probes__refresh(struct probes *probes, struct modules *modules, const struct maps *maps)
+/* The cool families have many rows, and take one link for all. */
+static bool belongs_to(const struct bundle *bundle, const struct site *site)
 {
-	if (!(probes->sites.found & functions__of_family(FAMILY_HEAP)))
-		sites__find(&probes->sites, modules, probes->process, maps);
+	const struct site *first = (struct site *)bundle->sites->data;
+	enum family family = functions[site->row].family;
+
+	if (!bundle->sites->len || first->file_fd != site->file_fd)
+		return false;
+	return first->row == site->row || (functions[first->row].family == family &&
+	                                   (family == FAMILY_CUDA || family == FAMILY_FILE));
+}
+
+static bool is_same_bundle(const struct bundle *a, const struct bundle *b)
+{
+	const struct site *left = (struct site *)a->sites->data,
+			  *right = (struct site *)b->sites->data;
+
+	return a->rows == b->rows && (!a->sites->len || (left->file_fd == right->file_fd &&
+	                                                 left->address == right->address));
+}
+
+void probes__refresh(struct probes *probes, struct sites *sites, const struct maps *maps)
+{
+	g_autoptr(GArray) found = sites__find(sites, probes->process, maps), old = probes->bundles;
+
+	probes->bundles = new_bundles();
+	probes->found = functions__with_action(KERNEL_EVENT);
+	array_for_each (struct site, site, found) {
+		struct bundle *last =
+			&g_array_index(probes->bundles, struct bundle, probes->bundles->len - 1);
+
+		if (!belongs_to(last, site)) {
+			g_array_set_size(probes->bundles, probes->bundles->len + 1);
+			last = &g_array_index(probes->bundles, struct bundle,
+			                      probes->bundles->len - 1);
+			last->sites = array_of(struct site);
+		}
+		g_array_append_val(last->sites, *site);
+		last->rows |= FUNCTION_BIT(site->row);
+		probes->found |= FUNCTION_BIT(site->row);
+		probes->stepped |=
+			site->is_emulated || site->is_at_ret ? 0 : FUNCTION_BIT(site->row);
+	}
+	array_for_each (struct bundle, bundle, probes->bundles)
+		array_for_each (struct bundle, before, old)
+			if (before->link.fds && is_same_bundle(before, bundle)) {
+				bundle->link = before->link;
+				before->link.fds = NULL;
+			}
 	check_hazard(probes);
 }
 
 function_set probes__available(const struct probes *probes)
 {
-	return probes->hazard ? 0 : probes->sites.found;
+	return probes->hazard ? 0 : probes->found;
+}
+
+int probes__slot(const struct probes *probes)
+{
+	return probes->slot;
 }
 
 const char *probes__trouble(const struct probes *probes)
 {
 	if (probes->hazard)
 		return probes->hazard;
-	if (!(probes->sites.found & functions__of_family(FAMILY_HEAP)))
-		return "glibc's malloc was not found, so no stacks are taken. musl and stripped "
-		       "static "
-		       "programs are not supported.";
+	if (!(probes->found & functions__of_family(FAMILY_HEAP)))
+		return "No malloc of glibc, jemalloc, tcmalloc or mimalloc was found, so only page "
+		       "faults give stacks.";
 	return probes->failure[0] ? probes->failure : NULL;
 }
 
@@ -91,56 +170,71 @@ volatile struct probe_process *probes__shared(const struct probes *probes)
 
 static bool attach(struct probes *probes, function_set set)
 {
-	check_hazard(probes);
-	/* The pid must still be this process's. */
-	if (probes->hazard || !process__is_current(probes->process))
-		return false;
-	for (size_t i = 0; i < function_count; i++) {
+	bool is_checked = false;
+
+	array_for_each (struct bundle, bundle, probes->bundles) {
 		int err;
 
-		if (!(set & FUNCTION_BIT(i)))
+		if (bundle->link.fds || !(bundle->rows & set))
 			continue;
-		err = kernel__link(probes->kernel, &probes->links[i], probes->process->pid,
-		                   probes->slot, i, &probes->sites.of[i]);
+		if (!is_checked)
+			check_hazard(probes);
+		/* The pid must still be this process's. */
+		if (probes->hazard || !process__is_current(probes->process))
+			return false;
+		is_checked = true;
+		err = kernel__link(probes->kernel, &bundle->link, probes->process, probes->slot,
+		                   bundle->sites);
 		if (err) {
-			g_snprintf(probes->failure, sizeof(probes->failure),
-			           "Cannot probe %s: %s. It will be tried again.",
-			           functions[i].name, g_strerror(-err));
+			g_snprintf(
+				probes->failure, sizeof(probes->failure),
+				"Cannot probe %s: %s. It will be tried again.",
+				functions[bundle->sites->len
+			                          ? g_array_index(bundle->sites, struct site, 0).row
+			                          : ROW_FAULT]
+					.name,
+				g_strerror(-err));
 			return false;
 		}
-		probes->attached |= FUNCTION_BIT(i);
 	}
 	probes->failure[0] = 0;
 	return true;
 }
 
-/* The kernel chooses by the request, which may be served by a chunk up to 48 bytes larger. */
-static bool records(const bool wanted[SIZE_CLASSES], size_t index)
+static bool is_attached(const struct probes *probes, function_set set)
 {
-	size_t last = index == MAPPED_CLASS ? index : index + (index < LINEAR_CLASSES ? 3 : 1);
-
-	for (; index <= last && index < SIZE_CLASSES; index++)
-		if (wanted[index])
-			return true;
-	return false;
+	array_for_each (struct bundle, bundle, probes->bundles)
+		if (!bundle->link.fds != !(bundle->rows & set))
+			return false;
+	return true;
 }
 
-void probes__set(struct probes *probes, function_set set, const bool wanted[SIZE_CLASSES])
+/* The kernel chooses by the request, which may be served by a chunk up to 48 bytes larger. */
+static bool records(const bool wanted[ACCOUNTS], size_t account)
+{
+	size_t last = MIN(account + (account < LINEAR_CLASSES ? 3 : 1), SIZE_CLASSES - 1);
+
+	while (account_is_chunks(account) && account < last && !wanted[account])
+		account++;
+	return wanted[account];
+}
+
+void probes__set(struct probes *probes, function_set set, const bool wanted[ACCOUNTS])
 {
 	bool done = true;
 
 	set &= probes__available(probes);
-	for (size_t i = 0; i < SIZE_CLASSES; i++)
+	for (size_t i = 0; i < ACCOUNTS; i++)
 		probes->shared->wanted[i] &= records(wanted, i);
-	if (set != probes->attached) {
+	if (!is_attached(probes, set)) {
 		probes->shared->epoch++;
-		detach(probes, ~set);
-		done = set == probes->attached || attach(probes, set & ~probes->attached);
+		detach_others(probes, set);
+		done = attach(probes, set);
 		if (!done)
-			detach(probes, set);
+			detach_others(probes, 0);
 		probes->shared->epoch++;
 	}
-	for (size_t i = 0; i < SIZE_CLASSES; i++)
+	for (size_t i = 0; i < ACCOUNTS; i++)
 		probes->shared->wanted[i] = done && set && records(wanted, i);
 }
 
@@ -153,7 +247,8 @@ void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 {
 	for (size_t i = 0; i < function_count; i++) {
 		struct probe_usage usage = probes->shared->usage[i];
-		double total_s = price__of_usage(probes->prices, &probes->sites.of[i], &usage);
+		double total_s = price__of_usage(probes->prices, i,
+		                                 probes->stepped & FUNCTION_BIT(i), &usage);
 
 		costs_s[i] = total_s - probes->charged_s[i];
 		probes->charged_s[i] = total_s;
@@ -165,22 +260,52 @@ GArray *probes__read(const struct probes *probes, enum table table)
 	return kernel__read_table(probes->kernel, table, probes->process->generation);
 }
 
+enum table probes__table_of(enum family family)
+{
+	static const enum table tables[FAMILIES] = {
+		[FAMILY_MAPPING] = TABLE_MAPPINGS,
+		[FAMILY_CUDA] = TABLE_CUDA,
+		[FAMILY_FAULT] = TABLE_TOUCHES,
+		[FAMILY_SPAWN] = TABLE_SPAWNED,
+	};
+
+	return tables[family];
+}
+
+/* Reading a table costs a millisecond even when it is empty. */
+static bool was_hit(const struct probes *probes, enum family family)
+{
+	for (size_t i = 0; i < function_count; i++)
+		if (functions[i].family == family && probes->shared->usage[i].entries)
+			return true;
+	/* malloc makes mappings too. */
+	return family == FAMILY_MAPPING && probes->shared->has_totals;
+}
+
 void probes__purge(struct probes *probes, enum family family)
 {
-	enum table table = family == FAMILY_MAPPING ? TABLE_MAPPINGS : TABLE_BLOCKS;
-	g_autoptr(GArray) blocks = probes__read(probes, table);
-	g_autoptr(GArray) totals = probes__read(probes, TABLE_TOTALS);
+	enum table table = probes__table_of(family);
+	g_autoptr(GArray) entries = NULL, totals = NULL;
 
-	array_for_each (struct block_entry, entry, blocks)
-		kernel__delete(probes->kernel, table, &entry->key);
+	if (!was_hit(probes, family))
+		return;
+	entries = probes__read(probes, table);
+	for (size_t i = 0; i < entries->len; i++) {
+		const struct block_entry *entry =
+			(void *)(entries->data + i * g_array_get_element_size(entries));
+
+		if (table != TABLE_BLOCKS || account_family(entry->block.account) == family)
+			probes__delete(probes, table, &entry->key);
+	}
+	totals = probes__read(probes, TABLE_TOTALS);
 	array_for_each (struct total_entry, entry, totals)
-		if ((entry->key.size_class == MAPPED_CLASS) == (family == FAMILY_MAPPING))
-			probes__delete_total(probes, &entry->key);
+		if (account_family(entry->key.account) == family)
+			probes__delete(probes, TABLE_TOTALS, &entry->key);
 	if (family == FAMILY_MAPPING)
 		probes->shared->mappings = 0;
 }
 
-void probes__delete_total(const struct probes *probes, const struct total_key *key)
+void probes__delete(const struct probes *probes, enum table table, const void *key)
 {
-	kernel__delete(probes->kernel, TABLE_TOTALS, key);
+	kernel__delete(probes->kernel, table, key);
 }

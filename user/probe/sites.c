@@ -1,71 +1,147 @@
 #include "probe/sites.h"
 
+#include "probe/exits.h"
 #include "probe/placement.h"
 
-bool sites__place(const struct module *module, const struct region *region,
-                  const struct symbol *symbol, struct site *site)
+#define MAX_SITES 1024
+
+struct sites {
+	struct modules *modules;
+	GHashTable *by_module;
+};
+
+struct sites *sites__new(struct modules *modules)
+{
+	struct sites *sites = g_new0(struct sites, 1);
+
+	sites->modules = modules;
+	sites->by_module = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+	return sites;
+}
+
+void sites__free(struct sites *sites)
+{
+	if (!sites)
+		return;
+	g_hash_table_unref(sites->by_module);
+	g_free(sites);
+}
+
+bool sites__place(const struct module *module, const struct symbol *symbol, struct site *site)
 {
 	struct placement placement;
-	uint64_t file_offset;
 	size_t bytes;
-	const uint8_t *code = module__code(module, symbol->address, &file_offset, &bytes);
+	const uint8_t *code = module__code(module, symbol->address, &site->file_offset, &bytes);
 
 	if (!code)
 		return false;
 	placement = placement__choose(code, MIN(bytes, symbol->bytes));
-	*site = (struct site){
-		.file_fd = module__fd(module),
-		.file_offset = file_offset + placement.offset,
-		.address = module__bias(module, region) + symbol->address + placement.offset,
-		.is_emulated = placement.is_emulated,
-	};
-	return site->address >= region->start && site->address < region->end;
+	site->file_fd = module__fd(module);
+	site->file_offset += placement.offset;
+	site->address = symbol->address + placement.offset;
+	site->is_emulated = placement.is_emulated;
+	return true;
 }
 
-static bool is_alias(const struct sites *sites, const struct site *site)
+static bool add_once(GArray *found, const struct site *site)
 {
-	for (size_t i = 0; i < function_count; i++)
-		if (sites->found & FUNCTION_BIT(i) && sites->of[i].address == site->address)
+	array_for_each (struct site, other, found)
+		if (other->address == site->address)
+			return false;
+	g_array_append_val(found, *site);
+	return true;
+}
+
+static void add_row(struct module *module, size_t row, GArray *found)
+{
+	struct site site = {.row = row};
+	g_autoptr(GArray) exits = NULL;
+	struct symbol symbol;
+
+	if (!module__find_symbol(module, functions[row].name, &symbol) ||
+	    !sites__place(module, &symbol, &site) || !add_once(found, &site) ||
+	    !functions[row].spec.may_throw)
+		return;
+	exits = exits__find(module, symbol.address);
+	array_for_each (uint64_t, address, exits) {
+		struct site exit = {row, site.file_fd, 0, *address, false, true};
+		size_t bytes;
+
+		if (module__code(module, *address, &exit.file_offset, &bytes))
+			add_once(found, &exit);
+	}
+}
+
+/* A library that is linked into another file shows by one of its symbols. */
+static function_set rows_in(const struct module *module, bool is_program)
+{
+	static const struct {
+		const char *symbol;
+		enum library library;
+	} markers[] = {
+		{"cudaMalloc", LIBRARY_CUDART},   {"_int_malloc", LIBRARY_LIBC},
+		{"_int_malloc", LIBRARY_LOADER},  {"mallocx", LIBRARY_ALLOCATOR},
+		{"tc_malloc", LIBRARY_ALLOCATOR}, {"mi_malloc", LIBRARY_ALLOCATOR},
+	};
+	enum library named = functions__library_of(module__path(module));
+	function_set rows = 0;
+	struct symbol symbol;
+
+	if (named)
+		return functions__of_library(named);
+	for (size_t i = 0; i < (is_program ? G_N_ELEMENTS(markers) : 1); i++)
+		if (module__find_symbol(module, markers[i].symbol, &symbol))
+			rows |= functions__of_library(markers[i].library);
+	return rows;
+}
+
+static const GArray *sites_of(struct sites *sites, struct module *module, bool is_program)
+{
+	GArray *found = g_hash_table_lookup(sites->by_module, module);
+	function_set rows;
+
+	if (found)
+		return found;
+	found = array_of(struct site);
+	rows = rows_in(module, is_program);
+	for (size_t row = 0; row < function_count; row++)
+		if (rows & FUNCTION_BIT(row))
+			add_row(module, row, found);
+	g_hash_table_insert(sites->by_module, module, found);
+	return found;
+}
+
+static bool has_driver(const struct maps *maps)
+{
+	array_for_each (struct region, region, maps->regions)
+		if (region->executable && functions__library_of(region->name) == LIBRARY_CUDA)
 			return true;
 	return false;
 }
 
-static void search_region(struct sites *sites, struct modules *modules,
-                          const struct process *process, const struct region *region,
-                          bool is_static)
+GArray *sites__find(struct sites *sites, const struct process *process, const struct maps *maps)
 {
-	const struct module *module = NULL;
-	struct symbol symbol;
-
-	for (size_t i = 0; i < function_count; i++) {
-		struct site site;
-
-		if (sites->found & FUNCTION_BIT(i) ||
-		    !(is_static || functions__is_library(functions[i].library, region->name)))
-			continue;
-		module = module ?: modules__open(modules, process, region);
-		/* Another allocator's functions may throw, and its blocks have other headers. */
-		if (!module || (is_static && !module__find_symbol(module, "_int_malloc", &symbol)))
-			return;
-		if (module__find_symbol(module, functions[i].name, &symbol) &&
-		    sites__place(module, region, &symbol, &site) && !is_alias(sites, &site)) {
-			sites->of[i] = site;
-			sites->found |= FUNCTION_BIT(i);
-		}
-	}
-}
-
-void sites__find(struct sites *sites, struct modules *modules, const struct process *process,
-                 const struct maps *maps)
-{
-	const struct region *program = NULL;
+	GArray *found = array_of(struct site);
+	/* Any library may have its own copy of the runtime, which is of no use without a driver. */
+	bool searches_all = has_driver(maps), is_program = true;
 
 	array_for_each (struct region, region, maps->regions) {
+		struct module *module = NULL;
+		const GArray *in_file;
+
 		if (!region->executable || !region->inode)
 			continue;
-		program = program ?: region;
-		search_region(sites, modules, process, region, false);
+		if (is_program || searches_all || functions__library_of(region->name))
+			module = modules__open(sites->modules, process, region);
+		in_file = module ? sites_of(sites, module, is_program) : NULL;
+		is_program = false;
+		for (size_t i = 0; in_file && i < in_file->len && found->len < MAX_SITES; i++) {
+			struct site site = g_array_index(in_file, struct site, i);
+
+			site.address += module__bias(module, region);
+			if (site.address >= region->start && site.address < region->end)
+				g_array_append_val(found, site);
+		}
 	}
-	if (!sites->found && program)
-		search_region(sites, modules, process, program, true);
+	return found;
 }

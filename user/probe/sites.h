@@ -1,24 +1,25 @@
-/* Finds where each function of the table is in one process. */
+/* Finds where each function of the table is in a process. */
 #pragma once
 
 #include "probe/functions.h"
 #include "target/module.h"
 
 struct site {
+	size_t row;
 	int file_fd;
 	uint64_t file_offset;
 	uint64_t address; /* in the process */
 	bool is_emulated;
+	bool is_at_ret;
 };
 
-struct sites {
-	function_set found; /* without aliases of an earlier row */
-	struct site of[MAX_FUNCTIONS];
-};
+/* Remembers what each file has, for all processes. */
+struct sites;
 
-/* Adds the functions that were not found before. */
-void sites__find(struct sites *sites, struct modules *modules, const struct process *process,
-                 const struct maps *maps);
-/* Places a probe in the function at that address of a module. */
-bool sites__place(const struct module *module, const struct region *region,
-                  const struct symbol *symbol, struct site *site);
+struct sites *sites__new(struct modules *modules);
+void sites__free(struct sites *sites);
+
+/* Returns struct site, file by file in the order of the table, without aliases. */
+GArray *sites__find(struct sites *sites, const struct process *process, const struct maps *maps);
+/* Places a probe in a function. The site's address is the file's own. */
+bool sites__place(const struct module *module, const struct symbol *symbol, struct site *site);

@@ -7,6 +7,7 @@
 #define MOST_LOST_S       0.7
 #define WATCH_LOST_S      0.35
 #define DRAIN_LOST_S      0.15
+#define FIRST_RECORD_S    1.2
 #define LONGEST_RECORD_S  20.0
 /* Long enough for the next sample to say whether the last window was enough. */
 #define PAUSE_S 1.0
@@ -24,7 +25,8 @@ static enum phase start_recording(struct window *window, const struct window_inp
 	/* Where probes cost little, it is the clock that ends a window; slow steps get more each
 	 * time. */
 	window->record_most_s =
-		fmin(ldexp(awaits_burst ? 3 : 1.2, MIN(window->attempts, 8)), LONGEST_RECORD_S);
+		fmin(ldexp(awaits_burst ? 3 : FIRST_RECORD_S, MIN(window->attempts, 8)),
+	             LONGEST_RECORD_S);
 	return PHASE_RECORD;
 }
 
@@ -41,7 +43,7 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 		return fmod(in->unix_s, REFRESH_BOUNDARY_S) < 0.25
 		               ? start_recording(window, in, false)
 		               : PHASE_CLOSED;
-	if (window->attempts || bursts__forecast(in->bursts, in->now).is_bursty)
+	if ((window->attempts && in->can_watch) || bursts__forecast(in->bursts, in->now).is_bursty)
 		return PHASE_WATCH;
 	return start_recording(window, in, false);
 }
@@ -90,7 +92,7 @@ static enum phase from_drain(struct window *window, const struct window_inputs *
 	if (window->lost_s < fmin(DRAIN_LOST_S, window->record_most_lost_s / 2) &&
 	    in->now - window->phase_start_s < fmax(window->recorded_s, 0.7))
 		return PHASE_DRAIN;
-	window->attempts += window->need > NEED_REFRESH;
+	window->attempts = MAX(window->attempts + (window->need > NEED_REFRESH), 0);
 	window->not_before_s = in->now + PAUSE_S;
 	return PHASE_CLOSED;
 }
@@ -114,4 +116,10 @@ bool window__advance(struct window *window, const struct window_inputs *in)
 	window->phase_start_s = in->now;
 	window->lost_s = window->running_s = 0;
 	return true;
+}
+
+void window__change_course(struct window *window)
+{
+	window->record_most_s = fmin(window->record_most_s, FIRST_RECORD_S);
+	window->attempts = window->phase == PHASE_CLOSED || window->phase == PHASE_WATCH ? 0 : -1;
 }

@@ -30,8 +30,11 @@ struct window_inputs {
 	enum need need;
 	double allowance_s;
 	const struct bursts *bursts;
+	bool can_watch;     /* some of the wanted functions are known to be cheap */
 	bool saw_new_stack; /* one that no window has shown to be transient */
 };
 
 /* Returns whether the phase changed. */
 bool window__advance(struct window *window, const struct window_inputs *in);
+/* Another family is needed, so what is being recorded gives way, and the attempts start anew. */
+void window__change_course(struct window *window);

@@ -12,12 +12,18 @@ const struct sample *history__latest(const GPtrArray *history)
 	return history->len ? history->pdata[history->len - 1] : NULL;
 }
 
-static bool has_census(const struct sample *sample)
+/* Some totals are dear to measure, and so few samples have them. */
+static double worth_of(const struct sample *sample)
 {
-	array_for_each (struct process_sample, process, sample->processes)
-		if (process->heap)
-			return true;
-	return false;
+	double worth = readings__find(sample->readings, ACCOUNT_COPIED) ? 4 : 1;
+
+	array_for_each (struct process_sample, process, sample->processes) {
+		worth = fmax(worth, process->heap ? 4 : 1);
+		array_for_each (struct reading, reading, process->readings)
+			if (account_family(reading->account) == FAMILY_TENSOR)
+				return 16;
+	}
+	return worth;
 }
 
 /* Drops the sample that leaves the smallest gap for its age, so that any span has enough of them.
@@ -32,8 +38,7 @@ static void thin(GPtrArray *history)
 		double loss = (samples[i + 1]->at_s - samples[i - 1]->at_s) /
 		              (now - samples[i]->at_s + 1);
 
-		if (has_census(samples[i]))
-			loss *= 4;
+		loss *= worth_of(samples[i]);
 		if (loss < least) {
 			least = loss;
 			victim = i;

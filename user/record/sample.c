@@ -7,6 +7,7 @@ static void clear_process(void *pointer)
 	struct process_sample *process = pointer;
 
 	g_free(process->heap);
+	g_array_unref(process->readings);
 	g_array_unref(process->tracked);
 	g_array_unref(process->survivors);
 }
@@ -16,6 +17,8 @@ struct sample *sample__new(double at_s)
 	struct sample *sample = g_new0(struct sample, 1);
 
 	sample->at_s = at_s;
+	sample->readings = array_of(struct reading);
+	sample->gpus = array_of(struct gpu_sample);
 	sample->processes = array_of(struct process_sample);
 	g_array_set_clear_func(sample->processes, clear_process);
 	return sample;
@@ -26,6 +29,8 @@ void sample__free(struct sample *sample)
 	if (!sample)
 		return;
 	g_array_unref(sample->processes);
+	g_array_unref(sample->gpus);
+	g_array_unref(sample->readings);
 	g_free(sample);
 }
 
@@ -34,6 +39,8 @@ struct process_sample *sample__add_process(struct sample *sample, int pid, uint3
 	struct process_sample process = {
 		.pid = pid,
 		.generation = generation,
+		.rank = -1,
+		.readings = array_of(struct reading),
 		.tracked = array_of(struct holding),
 		.survivors = array_of(struct holding),
 	};
@@ -50,11 +57,42 @@ const struct process_sample *sample__process(const struct sample *sample, uint32
 	return NULL;
 }
 
+const struct process_sample *sample__root(const struct sample *sample)
+{
+	return &g_array_index(sample->processes, struct process_sample, 0);
+}
+
+const struct gpu_sample *sample__gpu(const struct sample *sample, int index)
+{
+	array_for_each (struct gpu_sample, gpu, sample->gpus)
+		if (gpu->index == index)
+			return gpu;
+	return NULL;
+}
+
+const struct reading *readings__find(const GArray *readings, uint32_t account)
+{
+	array_for_each (struct reading, reading, readings)
+		if (reading->account == account)
+			return reading;
+	return NULL;
+}
+
+void readings__add(GArray *readings, uint32_t account, int64_t amount)
+{
+	struct reading *reading = (struct reading *)readings__find(readings, account);
+
+	if (reading)
+		reading->amount += amount;
+	else
+		g_array_append_vals(readings, &(struct reading){account, amount}, 1);
+}
+
 static int compare_holdings(const void *left, const void *right)
 {
 	const struct holding *a = left, *b = right;
 
-	return COMPARE(a->size_class, b->size_class) ?: COMPARE(a->stack->id, b->stack->id);
+	return COMPARE(a->account, b->account) ?: COMPARE(a->stack->id, b->stack->id);
 }
 
 void holdings__normalize(GArray *holdings)
@@ -68,6 +106,7 @@ void holdings__normalize(GArray *holdings)
 			kept->bytes += holding->bytes;
 			kept->count += holding->count;
 			kept->resident_bytes += holding->resident_bytes;
+			kept->room_bytes = MAX(kept->room_bytes, holding->room_bytes);
 			kept->seen_bytes_per_s += holding->seen_bytes_per_s;
 			kept->unchanged_bytes_per_s += holding->unchanged_bytes_per_s;
 		} else {

@@ -10,16 +10,18 @@ struct heap_counts {
 	/* MAPPED_CLASS has the private anonymous regions outside the heaps, resident or not. */
 	int64_t used_bytes[SIZE_CLASSES];
 	int64_t free_bytes;
+	int64_t python_bytes;
 	int64_t skipped_bytes; /* the heap changed under the walk there */
 };
 
-/* The outstanding blocks of one stack and size class. */
+/* The outstanding blocks of one stack and account. */
 struct holding {
 	const struct stack *stack;
-	uint32_t size_class;
+	uint32_t account;
 	int64_t bytes;
 	int64_t count;
-	int64_t resident_bytes; /* differs from bytes only for mappings */
+	int64_t resident_bytes; /* differs from bytes for mappings, threads and children */
+	int64_t room_bytes;     /* what a mapping that is filling has yet to take */
 	/*
 	 * For survivors of a window: their bytes per second of the job's progress in it, and the
 	 * part whose content has not changed since, which is surely not a later block at the same
@@ -29,13 +31,43 @@ struct holding {
 	double unchanged_bytes_per_s;
 };
 
+/* An account's total. It is in a sample only if it was measured for that sample. */
+struct reading {
+	uint32_t account;
+	int64_t amount;
+};
+
 struct process_sample {
 	int pid;
 	uint32_t generation;
+	int rank; /* in a distributed job, or -1 */
+	int descriptor_limit;
+	bool has_foreign_allocator;
 	const char *trouble;      /* what cannot be seen in it and why, or NULL; interned */
+	const char *cached_file;  /* the mapped file that has gained the most, or NULL; interned */
 	struct heap_counts *heap; /* NULL if no census was taken */
-	GArray *tracked;          /* struct holding, from probes that stay on */
-	GArray *survivors;        /* struct holding, from windows */
+	GArray *readings;
+	GArray *tracked;   /* struct holding, from probes that stay on */
+	GArray *survivors; /* struct holding, from windows */
+};
+
+struct gpu_sample {
+	int index; /* as nvidia-smi numbers them */
+	int64_t used_bytes;
+	int64_t cached_bytes; /* free in PyTorch's cache */
+	bool is_independent;  /* used_bytes is the driver's count, and not the probes' */
+	struct limit limit;
+};
+
+/* The latest allocation that a GPU had no room for. */
+struct failure {
+	uint64_t count; /* since the attach */
+	bool is_new;
+	double at_s;
+	int pid, gpu;
+	int64_t bytes;                           /* 0 if unknown */
+	int64_t allocated_bytes, reserved_bytes; /* by PyTorch, in that process */
+	const struct stack *stack;
 };
 
 /* All since the attach. */
@@ -53,7 +85,13 @@ struct sample {
 	int pid;
 	int64_t host_bytes;
 	struct limit limit;
+	struct charges charges;
+	struct limit tmpfs_limit; /* of the one that has filled the most */
+	const char *tmpfs_path;   /* interned */
 	struct expenses expenses;
+	struct failure failure;
+	GArray *readings;  /* of what the processes have in common */
+	GArray *gpus;      /* struct gpu_sample, by index */
 	GArray *processes; /* struct process_sample */
 };
 
@@ -64,7 +102,15 @@ void sample__free(struct sample *sample);
 struct process_sample *sample__add_process(struct sample *sample, int pid, uint32_t generation);
 const struct process_sample *sample__process(const struct sample *sample, uint32_t generation);
 
-/* Sorts by size class and stack, and merges holdings that share both. */
+/* Every sample has it. */
+const struct process_sample *sample__root(const struct sample *sample);
+const struct gpu_sample *sample__gpu(const struct sample *sample, int index);
+
+/* Adds to the account's reading, or starts one. */
+void readings__add(GArray *readings, uint32_t account, int64_t amount);
+const struct reading *readings__find(const GArray *readings, uint32_t account);
+
+/* Sorts by account and stack, and merges holdings that share both. */
 void holdings__normalize(GArray *holdings);
-/* In a normalized array, finds the holding of the same stack and class, or returns NULL. */
+/* In a normalized array, finds the holding of the same stack and account, or returns NULL. */
 const struct holding *holdings__find(const GArray *holdings, const struct holding *like);

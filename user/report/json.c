@@ -53,29 +53,50 @@ static void add_stack(json_t *object, const struct stack *stack)
 		json_object_update_new(frame, place_of(stack->frames[i]));
 		json_array_append_new(frames, frame);
 	}
+	if (stack && stack->clues & CLUE_BORROWED)
+		json_object_set_new(object, "python_from_main_thread", json_true());
 	json_object_set_new(object, "site", site);
 	json_object_set_new(object, "frames", frames);
 }
 
-static json_t *finding_of(const struct finding *finding, const struct resource *resource)
+static json_t *or_null(double number)
 {
-	json_t *pids = json_array(), *object;
+	return number ? whole(number) : json_null();
+}
 
-	array_for_each (int, pid, finding->pids)
-		json_array_append_new(pids, json_integer(*pid));
+static json_t *resource_name(int gpu)
+{
+	return gpu < 0 ? json_string("host") : json_sprintf("gpu:%d", gpu);
+}
+
+static json_t *finding_of(const struct finding *finding)
+{
+	json_t *pids = json_array(), *processes = json_array(), *object;
+
+	array_for_each (struct part, part, finding->parts) {
+		json_array_append_new(pids, json_integer(part->pid));
+		json_array_append_new(
+			processes,
+			json_pack("{si so so}", "pid", part->pid, "rank",
+		                  part->rank < 0 ? json_null() : json_integer(part->rank),
+		                  "bytes_per_s", whole(part->bytes_per_s)));
+	}
 	/* clang-format off */
-	object = json_pack("{so ss ss ss so so so sb sI so so so}",
+	object = json_pack("{so so ss ss so so so so sb sI so so so so so}",
 		"id", json_sprintf("%08x", finding->id),
-		"resource", resource->name,
+		"resource", resource_name(finding->gpu),
 		"kind", kind_names[finding->kind],
 		"space", space_names[finding->space],
 		"pids", pids,
+		"processes", processes,
 		"bytes", whole(finding->bytes),
 		"bytes_per_s", whole(finding->bytes_per_s),
 		"estimated", finding->is_estimated,
 		"stacks", (json_int_t)finding->stack_count,
 		"whole_stack_share", rounded(finding->whole_stack_share, 1e4),
-		"block_bytes", finding->stack ? whole(finding->block_bytes) : json_null(),
+		"block_bytes", or_null(finding->block_bytes),
+		"remaining_bytes", or_null(finding->room_bytes),
+		"file", text(finding->file),
 		"advice", text(finding->advice));
 	/* clang-format on */
 	add_stack(object, finding->stack);
@@ -87,46 +108,72 @@ static json_t *resource_of(const struct resource *resource)
 	const struct limit *limit = &resource->limit;
 
 	/* clang-format off */
-	return json_pack("{ss sI so so so so so}",
+	return json_pack("{ss sb sI so so so so so}",
 		"name", resource->name,
+		"growing", resource->is_growing,
 		"used_bytes", (json_int_t)resource->used_bytes,
-		"limit_bytes", limit->bytes ? json_integer(limit->bytes) : json_null(),
-		"limit_kind", text(!limit->bytes ? NULL : limit->is_cgroup ? "cgroup" : "machine"),
-		"seconds_to_limit", resource->seconds_to_limit ? whole(resource->seconds_to_limit) : json_null(),
+		"limit_bytes", or_null((double)limit->bytes),
+		"limit_kind", text(limit->bytes ? limit_names[limit->kind] : NULL),
+		"seconds_to_limit", or_null(resource->seconds_to_limit),
 		"growth_bytes_per_s", whole(resource->growth_bytes_per_s),
 		"unexplained_bytes_per_s", whole(resource->unexplained_bytes_per_s));
 	/* clang-format on */
 }
 
-static json_t *outstanding_of(const struct report *report)
+/* Takes the list over. */
+static json_t *holders_of(GArray *list)
 {
-	g_autoptr(GArray) all = report__outstanding(report);
 	json_t *array = json_array();
 
-	array_for_each (struct outstanding, one, all) {
-		json_t *object = json_pack("{si sI sI sb}", "pid", one->pid, "bytes",
-		                           (json_int_t)one->bytes, "count", (json_int_t)one->count,
-		                           "whole_stack", one->stack->is_whole);
+	array_for_each (struct outstanding, one, list) {
+		json_t *object = json_pack("{si so ss sI so sb sb}", "pid", one->pid, "resource",
+		                           resource_name(one->gpu), "space",
+		                           space_names[one->space], "bytes", (json_int_t)one->bytes,
+		                           "count", or_null((double)one->count), "estimated",
+		                           !one->count, "whole_stack", one->stack->is_whole);
 
 		add_stack(object, one->stack);
 		json_array_append_new(array, object);
 	}
+	g_array_unref(list);
 	return array;
+}
+
+static json_t *failure_of(const struct report *report)
+{
+	const struct failure *failure = &report->latest->failure;
+	/* clang-format off */
+	json_t *object = json_pack("{so si so sI so so so so}",
+		"resource", resource_name(failure->gpu),
+		"pid", failure->pid,
+		"at_s", rounded(failure->at_s, 10),
+		"count", (json_int_t)failure->count,
+		"bytes", or_null((double)failure->bytes),
+		"allocated_bytes", or_null((double)failure->allocated_bytes),
+		"reserved_bytes", or_null((double)failure->reserved_bytes),
+		"holders", holders_of(report__holders(report, failure->gpu)));
+	/* clang-format on */
+
+	add_stack(object, failure->stack);
+	return object;
 }
 
 void output__json(FILE *out, const struct report *report, const struct output_opts *opts)
 {
 	const struct expenses *expenses = &report->latest->expenses;
-	json_t *findings = json_array(), *notes = json_array(), *pids = json_array(), *root;
+	json_t *findings = json_array(), *notes = json_array(), *pids = json_array(),
+	       *resources = json_array(), *root;
 
 	array_for_each (struct finding, finding, report->findings)
-		json_array_append_new(findings, finding_of(finding, &report->host));
+		json_array_append_new(findings, finding_of(finding));
+	array_for_each (struct resource, resource, report->resources)
+		json_array_append_new(resources, resource_of(resource));
 	ptr_array_for_each (char, note, report->notes)
 		json_array_append_new(notes, text(note));
 	array_for_each (struct process_sample, process, report->latest->processes)
 		json_array_append_new(pids, json_integer(process->pid));
 	/* clang-format off */
-	root = json_pack("{si sb so ss so so s{so si so} s[o] so s{so so si ss} s{sI sI si} so}",
+	root = json_pack("{si sb so ss so so s{so si so} so so s{so so si ss} s{sI sI si} so}",
 		"schema", SCHEMA,
 		"final", opts->is_final,
 		"elapsed_s", rounded(opts->elapsed_s, 10),
@@ -134,7 +181,7 @@ void output__json(FILE *out, const struct report *report, const struct output_op
 		"observed_s", rounded(report->observed_s, 10),
 		"waiting_for", text(report->waiting_for),
 		"job", "name", text(report->latest->name), "pid", report->latest->pid, "pids", pids,
-		"resources", resource_of(&report->host),
+		"resources", resources,
 		"findings", findings,
 		"overhead", "lost_s", rounded(expenses->lost_s, 1e3),
 			"running_s", rounded(expenses->running_s, 1e3),
@@ -148,7 +195,9 @@ void output__json(FILE *out, const struct report *report, const struct output_op
 	if (opts->is_final)
 		json_object_set_new(root, "ending", text(opts->ending));
 	if (opts->is_final && opts->is_exact)
-		json_object_set_new(root, "outstanding", outstanding_of(report));
+		json_object_set_new(root, "outstanding", holders_of(report__outstanding(report)));
+	if (output__shows_failure(report, opts))
+		json_object_set_new(root, "out_of_memory", failure_of(report));
 	json_dumpf(root, out, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	fputc('\n', out);
 	json_decref(root);

@@ -15,5 +15,12 @@ struct output_opts {
 	const char *links;
 };
 
+/* A GPU that ran out of memory is shown at that moment, and again at the end. */
+static inline bool output__shows_failure(const struct report *report,
+                                         const struct output_opts *opts)
+{
+	return report->latest->failure.is_new || (opts->is_final && report->latest->failure.count);
+}
+
 void output__text(FILE *out, const struct report *report, const struct output_opts *opts);
 void output__json(FILE *out, const struct report *report, const struct output_opts *opts);

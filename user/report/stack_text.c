@@ -143,5 +143,9 @@ void stack_text__print(FILE *out, const struct stack *stack, bool has_colour)
 	fprintf(out, "\n%s", STYLE(has_colour, "2"));
 	print_library(out, stack, site);
 	print_native(out, stack, site);
+	if (stack->clues & CLUE_BORROWED)
+		fputs("       in an autograd thread; the line is what the main thread was "
+		      "running\n",
+		      out);
 	fputs(STYLE(has_colour, "0"), out);
 }

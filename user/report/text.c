@@ -8,7 +8,10 @@
 #include "report/output.h"
 #include "report/stack_text.h"
 
-#define WIDTH 100
+#define WIDTH     100
+#define MOST_PIDS 8
+/* A rank stands out with this many times the mean of the others. */
+#define STANDING_OUT 3
 
 static void print_wrapped(FILE *out, int indent, const char *raw)
 {
@@ -25,74 +28,146 @@ static void print_wrapped(FILE *out, int indent, const char *raw)
 	}
 }
 
-static double explained_per_s(const struct report *report)
+static double explained_per_s(const struct resource *resource)
 {
-	return report->host.growth_bytes_per_s - report->host.unexplained_bytes_per_s;
+	return resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
 }
 
-/* A small leak can be sure while resident memory is still only noise. */
-static bool is_hidden_in_noise(const struct report *report)
+/* A small leak can be sure while the total is still only noise. */
+static double shown_per_s(const struct resource *resource)
 {
-	return report->findings->len && !report->host.is_rising;
+	return resource->is_rising || explained_per_s(resource) <= 0 ? resource->growth_bytes_per_s
+	                                                             : explained_per_s(resource);
+}
+
+static void print_resource(FILE *out, const struct report *report, const struct resource *resource,
+                           bool has_colour)
+{
+	bool is_undecided = report->verdict == VERDICT_UNDECIDED;
+
+	fprintf(out, "   %s", units__bytes((double)resource->used_bytes).text);
+	if (resource->limit.bytes && resource->limit.kind != LIMIT_TMPFS)
+		fprintf(out, " of %s", units__bytes((double)resource->limit.bytes).text);
+	if (resource->is_growing)
+		fprintf(out, "   %sgrowing %s/s%s over %s", STYLE(has_colour, "1;31"),
+		        units__bytes(shown_per_s(resource)).text, STYLE(has_colour, "0"),
+		        units__duration(resource->span_s).text);
+	else if (report->verdict == VERDICT_GROWING)
+		fputs("   not growing", out);
+	else
+		fprintf(out, "   %s%s%s %s %s",
+		        is_undecided ? STYLE(has_colour, "1;33") : STYLE(has_colour, "1;32"),
+		        verdict_names[report->verdict], STYLE(has_colour, "0"),
+		        is_undecided ? "after" : "over", units__duration(report->observed_s).text);
+	if (resource->seconds_to_limit)
+		fprintf(out, "   limit in about %s",
+		        units__duration(resource->seconds_to_limit).text);
+	fputc('\n', out);
 }
 
 static void print_headline(FILE *out, const struct report *report, bool has_colour)
 {
-	const struct resource *host = &report->host;
 	g_autofree char *name = text__printable(report->latest->name);
 	unsigned others = report->latest->processes->len - 1;
 
 	fprintf(out, "%s (pid %d", name, report->latest->pid);
 	if (others)
 		fprintf(out, " and %u more", others);
-	fprintf(out, ")   %s", units__bytes((double)host->used_bytes).text);
-	if (host->limit.bytes)
-		fprintf(out, " of %s", units__bytes((double)host->limit.bytes).text);
-	if (report->verdict == VERDICT_GROWING)
-		fprintf(out, "   %sgrowing %s/s", STYLE(has_colour, "1;31"),
-		        units__bytes(is_hidden_in_noise(report) ? explained_per_s(report)
-		                                                : host->growth_bytes_per_s)
-		                .text);
-	else if (report->verdict == VERDICT_STEADY)
-		fprintf(out, "   %ssteady", STYLE(has_colour, "1;32"));
-	else
-		fprintf(out, "   %sundecided", STYLE(has_colour, "1;33"));
-	fprintf(out, "%s %s %s", STYLE(has_colour, "0"),
-	        report->verdict == VERDICT_UNDECIDED ? "after" : "over",
-	        units__duration(report->observed_s).text);
-	if (host->seconds_to_limit)
-		fprintf(out, "   limit in about %s", units__duration(host->seconds_to_limit).text);
-	fputc('\n', out);
+	fputs(report->resources->len > 1 ? ")\n" : ")", out);
+	array_for_each (struct resource, resource, report->resources) {
+		if (report->resources->len > 1)
+			fprintf(out, "  %-5s", resource->name);
+		print_resource(out, report, resource, has_colour);
+	}
 	if (report->waiting_for)
 		print_wrapped(out, 2, report->waiting_for);
+}
+
+static int count_ranks(const struct report *report)
+{
+	g_autoptr(GHashTable) ranks = g_hash_table_new(NULL, NULL);
+
+	array_for_each (struct process_sample, process, report->latest->processes)
+		if (process->rank >= 0)
+			g_hash_table_add(ranks, GINT_TO_POINTER(process->rank));
+	return (int)g_hash_table_size(ranks);
+}
+
+static void add_processes(GString *line, const struct report *report, const struct finding *finding)
+{
+	const struct part *parts = (struct part *)finding->parts->data;
+	double rank_per_s = 0, all_per_s = 0;
+	int ranks = count_ranks(report);
+
+	for (size_t i = 0; i < finding->parts->len; i++) {
+		if (i < MOST_PIDS)
+			g_string_append_printf(line, i ? ", %d" : "; pid %d", parts[i].pid);
+		all_per_s += parts[i].bytes_per_s;
+		rank_per_s += parts[i].rank == parts[0].rank ? parts[i].bytes_per_s : 0;
+	}
+	if (finding->parts->len > MOST_PIDS)
+		g_string_append_printf(line, " and %u more", finding->parts->len - MOST_PIDS);
+	/* On a GPU of its own, every rank is the only one. */
+	if (finding->gpu < 0 && ranks > 1 && parts[0].rank >= 0 &&
+	    rank_per_s > STANDING_OUT * (all_per_s - rank_per_s) / (ranks - 1))
+		g_string_append_printf(line,
+		                       ". Rank %d stands out, with %.0f%% of it among %d ranks",
+		                       parts[0].rank, 100 * rank_per_s / all_per_s, ranks);
 }
 
 static void print_evidence(FILE *out, const struct report *report, const struct finding *finding)
 {
 	g_autoptr(GString) line = g_string_new(NULL);
+	const char *unit = ", in blocks of %s";
 
+	if (finding->kind == KIND_RETAINED)
+		unit = finding->gpu < 0 ? ", pinned by blocks of %s" : ", in segments of %s";
 	g_string_printf(line, "%s%s since the attach", finding->is_estimated ? "About " : "",
 	                units__bytes(finding->bytes).text);
-	if (finding->stack)
-		g_string_append_printf(line,
-		                       finding->kind == KIND_LIVE ? ", in blocks of %s"
-		                                                  : ", pinned by blocks of %s",
-		                       units__bytes(finding->block_bytes).text);
+	if (finding->block_bytes)
+		g_string_append_printf(line, unit, units__bytes(finding->block_bytes).text);
 	if (finding->stack_count > 1)
 		g_string_append_printf(line, " (the heaviest of %zu stacks)", finding->stack_count);
-	for (size_t i = 0; report->latest->processes->len > 1 && i < finding->pids->len; i++)
-		g_string_append_printf(line, i ? ", %d" : "; pid %d",
-		                       g_array_index(finding->pids, int, i));
+	if (finding->room_bytes)
+		g_string_append_printf(line, "; it will stop about %s higher",
+		                       units__bytes(finding->room_bytes).text);
+	if (report->latest->processes->len > 1)
+		add_processes(line, report, finding);
 	print_wrapped(out, 5, g_string_append_c(line, '.')->str);
 	if (finding->advice)
 		print_wrapped(out, 5, finding->advice);
 }
 
-static void print_findings(FILE *out, const struct report *report, const struct output_opts *opts)
+static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
+                          bool has_colour)
 {
 	static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-	double whole_per_s = fmax(explained_per_s(report),
-	                          is_hidden_in_noise(report) ? 0 : report->host.growth_bytes_per_s);
+	const struct resource *resource = report__resource(report, finding->gpu);
+	bool is_cache = finding->kind == KIND_FILE_CACHE;
+
+	fprintf(out, "%s%s", STYLE(has_colour, "1"), kind_names[finding->kind]);
+	if (!is_cache)
+		fprintf(out, " %s", space_names[finding->space]);
+	if (report->resources->len > 1)
+		fprintf(out, " on %s", resource->name);
+	fprintf(out, "   +%s/s%s   ", units__bytes(finding->bytes_per_s).text,
+	        STYLE(has_colour, "0"));
+	if (!is_cache)
+		fprintf(out, "%.0f%%   ",
+		        100 * finding->bytes_per_s /
+		                fmax(explained_per_s(resource), shown_per_s(resource)));
+	for (int i = 0; i < SPARK_POINTS; i++)
+		fputs(bars[lround(finding->spark[i] * 7)], out);
+	fputs(finding->is_estimated ? "   estimated\n" : "\n", out);
+	if (is_cache)
+		print_wrapped(out, 5, finding->file ?: "no single file stands out");
+	else
+		stack_text__print(out, finding->stack, has_colour);
+	print_evidence(out, report, finding);
+}
+
+static void print_findings(FILE *out, const struct report *report, const struct output_opts *opts)
+{
 	double hidden_per_s = 0;
 	int number = 0;
 
@@ -101,19 +176,31 @@ static void print_findings(FILE *out, const struct report *report, const struct 
 			hidden_per_s += finding->bytes_per_s;
 			continue;
 		}
-		fprintf(out, "\n%3d  %s%s %s   +%s/s%s   %.0f%%   ", number,
-		        STYLE(opts->has_colour, "1"), kind_names[finding->kind],
-		        space_names[finding->space], units__bytes(finding->bytes_per_s).text,
-		        STYLE(opts->has_colour, "0"), 100 * finding->bytes_per_s / whole_per_s);
-		for (int i = 0; i < SPARK_POINTS; i++)
-			fputs(bars[lround(finding->spark[i] * 7)], out);
-		fputs(finding->is_estimated ? "   estimated\n" : "\n", out);
-		stack_text__print(out, finding->stack, opts->has_colour);
-		print_evidence(out, report, finding);
+		fprintf(out, "\n%3d  ", number);
+		print_finding(out, report, finding, opts->has_colour);
 	}
 	if (number > opts->top)
 		fprintf(out, "\n  %d more, +%s/s together; --top shows them\n", number - opts->top,
 		        units__bytes(hidden_per_s).text);
+}
+
+static void print_holders(FILE *out, const GArray *holders, const struct output_opts *opts)
+{
+	for (int i = 0; i < (int)holders->len && i < opts->top; i++) {
+		const struct outstanding *one = &g_array_index(holders, struct outstanding, i);
+
+		if (one->count)
+			fprintf(out, "\n%3d  %" PRId64 " bytes in %" PRId64 " block%s", i + 1,
+			        one->bytes, one->count, one->count == 1 ? "" : "s");
+		else
+			fprintf(out, "\n%3d  about %s", i + 1,
+			        units__bytes((double)one->bytes).text);
+		fprintf(out, ", %s", space_names[one->space]);
+		if (one->gpu >= 0)
+			fprintf(out, " on gpu:%d", one->gpu);
+		fprintf(out, ", pid %d\n", one->pid);
+		stack_text__print(out, one->stack, opts->has_colour);
+	}
 }
 
 static void print_outstanding(FILE *out, const struct report *report,
@@ -123,25 +210,56 @@ static void print_outstanding(FILE *out, const struct report *report,
 
 	fprintf(out, "\n  Allocated since the attach and not released: %u stack%s\n", all->len,
 	        all->len == 1 ? "" : "s");
-	for (int i = 0; i < (int)all->len && i < opts->top; i++) {
-		const struct outstanding *one = &g_array_index(all, struct outstanding, i);
+	print_holders(out, all, opts);
+}
 
-		fprintf(out, "\n%3d  %" PRId64 " bytes in %" PRId64 " block%s, pid %d\n", i + 1,
-		        one->bytes, one->count, one->count == 1 ? "" : "s", one->pid);
-		stack_text__print(out, one->stack, opts->has_colour);
-	}
+static void print_failure(FILE *out, const struct report *report, const struct output_opts *opts)
+{
+	const struct failure *failure = &report->latest->failure;
+	const struct gpu_sample *gpu = sample__gpu(report->latest, failure->gpu);
+	g_autoptr(GArray) holders = report__holders(report, failure->gpu);
+	int64_t others = gpu && gpu->is_independent
+	                         ? gpu->limit.bytes - gpu->limit.room_bytes - gpu->used_bytes
+	                         : 0;
+
+	fprintf(out, "%sgpu:%d ran out of memory%s %s after the attach: pid %d asked for %s\n",
+	        STYLE(opts->has_colour, "1;31"), failure->gpu, STYLE(opts->has_colour, "0"),
+	        units__duration(failure->at_s).text, failure->pid,
+	        failure->bytes ? units__bytes((double)failure->bytes).text : "more");
+	stack_text__print(out, failure->stack, opts->has_colour);
+	if (failure->reserved_bytes)
+		fprintf(out, "  Its tensors held %s, and PyTorch's cache %s more.\n",
+		        units__bytes((double)failure->allocated_bytes).text,
+		        units__bytes((double)(failure->reserved_bytes - failure->allocated_bytes))
+		                .text);
+	if (others > 0)
+		fprintf(out, "  Other processes and the driver hold %s.\n",
+		        units__bytes((double)others).text);
+	fputs(holders->len ? "  Held since the attach; the rest is older or transient, and has no "
+	                     "stack:\n"
+	                   : "  What is held is from before the attach or transient, and has no "
+	                     "stack.\n",
+	      out);
+	print_holders(out, holders, opts);
+	fputc('\n', out);
 }
 
 static void print_footer(FILE *out, const struct report *report)
 {
 	const struct expenses *expenses = &report->latest->expenses;
-	double unexplained = report->host.unexplained_bytes_per_s;
 
 	fputs(report->findings->len ? "\n  " : "  ", out);
-	if (report->observed_s >= 1)
-		fprintf(out, "%s %s%s/s     ",
-		        report->verdict == VERDICT_GROWING ? "unexplained" : "drift",
-		        unexplained > -0.5 ? "+" : "", units__bytes(unexplained).text);
+	if (report->observed_s >= 1) {
+		fputs(report->verdict == VERDICT_GROWING ? "unexplained" : "drift", out);
+		array_for_each (struct resource, resource, report->resources) {
+			double rest = resource->unexplained_bytes_per_s;
+
+			if (report->resources->len > 1)
+				fprintf(out, "%s %s", resource->gpu < 0 ? "" : ",", resource->name);
+			fprintf(out, " %s%s/s", rest > -0.5 ? "+" : "", units__bytes(rest).text);
+		}
+		fputs("     ", out);
+	}
 	fprintf(out, "overhead about %.2f s in %s     ", expenses->lost_s,
 	        units__duration(expenses->running_s).text);
 	if (expenses->dropped[DROP_BLOCKS] || expenses->dropped[DROP_STACKS] ||
@@ -160,6 +278,8 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	if (opts->is_final)
 		fprintf(out, "Final report after %s (%s)\n", units__duration(opts->elapsed_s).text,
 		        opts->ending);
+	if (output__shows_failure(report, opts))
+		print_failure(out, report, opts);
 	print_headline(out, report, opts->has_colour);
 	print_findings(out, report, opts);
 	print_footer(out, report);

@@ -135,10 +135,10 @@ static bool is_evaluator(const struct place *place, const struct place *named)
 }
 
 /* Each run of the evaluation loop is replaced by the Python frames that it is running. */
-static void interleave(const struct trace *trace, GPtrArray *frames)
+static void interleave(const struct trace *trace, size_t python_count, GPtrArray *frames)
 {
 	const struct trace_step *python = trace->steps + trace->native_count;
-	const struct trace_step *python_end = python + trace->python_count;
+	const struct trace_step *python_end = python + python_count;
 	const struct place *named = NULL;
 
 	for (size_t i = 0; i < trace->native_count && !named; i++)
@@ -156,7 +156,7 @@ static void interleave(const struct trace *trace, GPtrArray *frames)
 				g_ptr_array_add(frames, frame);
 		}
 	}
-	/* The native stack was cut short. */
+	/* The native stack was cut short, or is another thread's. */
 	for (; python < python_end; python++)
 		g_ptr_array_add(frames, python->what);
 }
@@ -176,7 +176,8 @@ static const char *source_of(struct catalog *catalog, const struct frame *site,
 static struct stack *build_stack(struct catalog *catalog, const struct trace *trace)
 {
 	g_autoptr(GPtrArray) frames = g_ptr_array_new();
-	struct frame allocator = {.function = trace->allocator};
+	struct frame allocator = {.function = symbols__readable_name(trace->allocator)};
+	bool is_autograd = false;
 	struct stack *stack;
 
 	for (size_t i = 0; i < trace->native_count; i++) {
@@ -185,12 +186,17 @@ static struct stack *build_stack(struct catalog *catalog, const struct trace *tr
 		if (!place->frames)
 			place->frames =
 				symbols__frames(catalog->symbols, place->module, place->address);
+		is_autograd |= g_str_has_prefix(outer_frame(place)->function ?: "",
+		                                "torch::autograd::Engine::thread_");
 	}
 	g_ptr_array_add(frames, catalog__frame(catalog, &allocator));
-	interleave(trace, frames);
+	/* Any other thread may have nothing to do with what the main thread is running. */
+	interleave(trace, trace->is_borrowed && !is_autograd ? 0 : trace->python_count, frames);
 
 	stack = g_malloc0(sizeof(*stack) + frames->len * sizeof(void *));
 	stack->is_whole = trace->is_whole;
+	stack->clues = trace->is_borrowed && is_autograd && trace->python_count ? CLUE_BORROWED : 0;
+	stack->clues |= trace->is_side_thread ? CLUE_SIDE_THREAD : 0;
 	stack->depth = frames->len;
 	memcpy(stack->frames, frames->pdata, frames->len * sizeof(void *));
 	cause__assign(stack);

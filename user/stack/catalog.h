@@ -19,7 +19,9 @@ struct place {
 struct trace {
 	uint64_t hash; /* equal for equal stacks */
 	const char *allocator;
-	bool is_mapping, is_whole, is_retiring;
+	enum family family;
+	bool is_whole, is_retiring, is_side_thread;
+	bool is_borrowed; /* the Python frames are the main thread's */
 	size_t native_count, python_count;
 	struct trace_step {
 		void *what; /* struct place, then the Python ones: struct frame */

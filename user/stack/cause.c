@@ -5,16 +5,35 @@
 #include "base/text.h"
 #include "probe_abi.h"
 
-/* What is known about memory that is allocated under a native function. The first match counts. */
-static const struct holder {
-	const char *function;
-	/* The library itself keeps the memory, so the many lines that it sees make one finding. */
-	bool spans_lines;
-	const char *advice;
-} holders[] = {
-	{"torch::profiler::", true,
-         "The PyTorch profiler keeps every event until it is stopped. Give it a schedule, or "
-         "profile a few steps only."},
+#define ANY_DEPTH SIZE_MAX
+
+/* A clue is there if one of the innermost frames has the text in its function or its file. */
+static const struct sign {
+	enum clue clue;
+	const char *function, *file;
+	size_t depth;
+} signs[] = {
+	{CLUE_PROFILER, "torch::profiler::", NULL, ANY_DEPTH},
+	{CLUE_AUTOGRAD, "torch::autograd::VariableType::", NULL, 4},
+	{CLUE_AUTOGRAD, "torch::autograd::SavedVariable", NULL, 6},
+	{CLUE_AUTOGRAD, "torch::autograd::impl::", NULL, 6},
+	{CLUE_AUTOGRAD, "torch::autograd::Node::", NULL, 6},
+	{CLUE_FIGURE, NULL, "/matplotlib/", ANY_DEPTH},
+	{CLUE_SHAPE_CACHE, "dnnl::impl::", NULL, ANY_DEPTH},
+	{CLUE_SHAPE_CACHE, "dnnl_primitive_", NULL, ANY_DEPTH},
+	{CLUE_SHAPE_CACHE, "cudnn_frontend::", NULL, ANY_DEPTH},
+	{CLUE_SHAPE_CACHE, "CuFFTParamsLRUCache", NULL, ANY_DEPTH},
+	{CLUE_TORCH_SEGMENT, "MapAllocator", NULL, 4},
+	{CLUE_POOL, NULL, "/libjemalloc", 2},
+	{CLUE_POOL, NULL, "/libtcmalloc", 3},
+	{CLUE_POOL, NULL, "/libmimalloc", 2},
+	{CLUE_POOL, "je_pages_", NULL, 6},
+	{CLUE_POOL, "TCMalloc_SystemAlloc", NULL, 6},
+	{CLUE_POOL, "_mi_os_", NULL, 8},
+	{CLUE_POOL, NULL, "/libc10_cuda", 2},
+	{CLUE_MODEL, NULL, "/torch/optim/", ANY_DEPTH},
+	{CLUE_MODEL, "__init__", "/torch/nn/modules/", ANY_DEPTH},
+	{CLUE_MODEL, "_apply", "/torch/nn/modules/module.py", ANY_DEPTH},
 };
 
 static bool contains_any(const char *text, const char *const *parts)
@@ -89,15 +108,40 @@ static const struct frame *find_site(const struct stack *stack)
 	return site;
 }
 
-static const struct holder *find_holder(const struct stack *stack)
+static bool has_part(const char *text, const char *part)
 {
-	for (const struct holder *holder = holders; holder < holders + G_N_ELEMENTS(holders);
-	     holder++)
-		for (size_t i = 0; i < stack->depth && !stack->frames[i]->is_python; i++)
-			if (stack->frames[i]->function &&
-			    strstr(stack->frames[i]->function, holder->function))
-				return holder;
-	return NULL;
+	return !part || (text && strstr(text, part));
+}
+
+/* A native clue counts only inside the innermost Python frame: beyond it, it is someone else's. */
+static bool shows(const struct stack *stack, const struct sign *sign)
+{
+	bool is_past_python = false;
+
+	for (size_t i = 1; i < MIN(stack->depth, sign->depth); i++) {
+		const struct frame *frame = stack->frames[i];
+
+		is_past_python |= frame->is_python;
+		if ((frame->is_python || !is_past_python) &&
+		    has_part(frame->function, sign->function) &&
+		    has_part(frame->is_python ? frame->file : frame->module, sign->file))
+			return true;
+	}
+	return false;
+}
+
+static uint32_t find_clues(const struct stack *stack)
+{
+	const struct frame *toucher = stack->depth > 1 ? stack->frames[1] : NULL;
+	const char *module = toucher && toucher->module ? text__basename(toucher->module) : "";
+	uint32_t clues = 0;
+
+	for (const struct sign *sign = signs; sign < signs + G_N_ELEMENTS(signs); sign++)
+		clues |= shows(stack, sign) ? sign->clue : 0;
+	if (toucher && (toucher->is_python || g_str_has_prefix(module, "python") ||
+	                g_str_has_prefix(module, "libpython")))
+		clues |= CLUE_INTERPRETER;
+	return clues;
 }
 
 static uint64_t hash_text(uint64_t hash, const char *text)
@@ -109,13 +153,14 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 
 void cause__assign(struct stack *stack)
 {
-	const struct holder *holder = find_holder(stack);
+
 	const struct frame *site = find_site(stack);
 
 	stack->site = site;
-	stack->advice = holder ? holder->advice : NULL;
-	if (holder && holder->spans_lines) {
-		stack->cause = hash_text(0, holder->function);
+	stack->clues |= find_clues(stack);
+	/* The profiler itself keeps the memory, so the many lines that it sees make one finding. */
+	if (stack->clues & CLUE_PROFILER) {
+		stack->cause = hash_text(0, "torch::profiler::");
 	} else if (site) {
 		/* Without the folder, which differs between machines and runs. */
 		stack->cause = hash_text(0, text__basename(site->file ?: site->module ?: ""));

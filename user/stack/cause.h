@@ -3,7 +3,7 @@
 
 #include "record/stack.h"
 
-/* Sets the stack's site, cause and advice from its frames. */
+/* Sets the stack's site, cause and clues from its frames. */
 void cause__assign(struct stack *stack);
 
 /* Whether the frame is in an installed package, the standard library or the system. */

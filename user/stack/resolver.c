@@ -170,7 +170,10 @@ const struct trace *resolver__add(struct resolver *resolver, const struct stack_
 		struct trace trace;
 		char room[sizeof(struct trace) +
 		          (MAX_NATIVE_FRAMES + MAX_PYTHON_FRAMES) * sizeof(struct trace_step)];
-	} built = {.trace = {.allocator = allocator, .is_mapping = event->is_mapping}};
+	} built = {.trace = {.allocator = allocator,
+	                     .family = event->family,
+	                     .is_side_thread = event->is_side_thread,
+	                     .is_borrowed = event->is_borrowed}};
 	enum unwind_status status = event->native_status;
 	struct trace *trace = &built.trace;
 	size_t steps;
@@ -190,7 +193,7 @@ const struct trace *resolver__add(struct resolver *resolver, const struct stack_
 	trace->is_whole = status == UNWIND_OUTERMOST && event->python_status == UNWIND_OUTERMOST;
 
 	steps = trace->native_count + trace->python_count;
-	trace->hash = hash_mix(trace->is_whole, (uintptr_t)allocator);
+	trace->hash = hash_mix(trace->is_whole + 2 * trace->is_borrowed, (uintptr_t)allocator);
 	for (size_t i = 0; i < steps; i++)
 		trace->hash = hash_mix(trace->hash, (uintptr_t)trace->steps[i].what);
 	trace = g_memdup2(trace, sizeof(*trace) + steps * sizeof(trace->steps[0]));
@@ -221,13 +224,13 @@ bool resolver__retire(struct resolver *resolver, uint64_t stack_id)
 	return true;
 }
 
-static gboolean is_heap_trace(void *stack_id, void *trace, void *unused)
+static gboolean is_of_family(void *stack_id, void *trace, void *family)
 {
-	(void)stack_id, (void)unused;
-	return !((const struct trace *)trace)->is_mapping;
+	(void)stack_id;
+	return ((const struct trace *)trace)->family == GPOINTER_TO_UINT(family);
 }
 
-void resolver__forget_heap(struct resolver *resolver)
+void resolver__forget(struct resolver *resolver, enum family family)
 {
-	g_hash_table_foreach_remove(resolver->traces, is_heap_trace, NULL);
+	g_hash_table_foreach_remove(resolver->traces, is_of_family, GUINT_TO_POINTER(family));
 }

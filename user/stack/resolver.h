@@ -27,5 +27,4 @@ const struct stack *resolver__stack(const struct resolver *resolver, uint64_t st
  * block may be out for a moment, in a realloc that fails or a mapping that is cut.
  */
 bool resolver__retire(struct resolver *resolver, uint64_t stack_id);
-/* Forgets all but the traces of mappings. */
-void resolver__forget_heap(struct resolver *resolver);
+void resolver__forget(struct resolver *resolver, enum family family);

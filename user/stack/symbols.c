@@ -81,7 +81,7 @@ static void append_demangled(const char *piece, size_t length, void *name)
 		g_string_append_len(string, piece, (gssize)MIN(length, MAX_NAME_BYTES));
 }
 
-static const char *readable_name(const char *symbol)
+const char *symbols__readable_name(const char *symbol)
 {
 	g_autoptr(GString) name = g_string_new(NULL);
 	g_autofree char *bare = NULL;
@@ -125,7 +125,7 @@ static const char *name_of_die(Dwarf_Die *die)
 {
 	Dwarf_Attribute attribute;
 
-	return readable_name(
+	return symbols__readable_name(
 		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute))
 			?: dwarf_diename(die));
 }
@@ -200,7 +200,7 @@ GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t
 		frame.module = g_intern_string(module__path(module));
 		if (dwarf)
 			add_debug_frames(dwarf, &frame, frames);
-		frame.function = readable_name(module__function_at(module, address));
+		frame.function = symbols__readable_name(module__function_at(module, address));
 	}
 	return g_array_append_val(frames, frame);
 }

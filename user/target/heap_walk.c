@@ -109,8 +109,10 @@ static void advance(struct heap_walk *walk, const struct chunk_header *header)
 	}
 }
 
-void heap_walk__begin(struct heap_walk *walk, uint64_t start, uint64_t end, bool is_arena)
+void heap_walk__begin(struct heap_walk *walk, uint64_t start, uint64_t stop, uint64_t end,
+                      bool is_arena)
 {
+	walk->stop = stop;
 	walk->at = (start + 15) & ~15ULL;
 	walk->end = end;
 	walk->is_arena = is_arena;
@@ -126,7 +128,8 @@ bool heap_walk__step(struct heap_walk *walk)
 		struct chunk_header header;
 
 		/* An unreadable header means that the heap was trimmed under the walk. */
-		if (walk->at + sizeof(header) > walk->end || !read_header(walk, walk->at, &header))
+		if (walk->at >= walk->stop || walk->at + sizeof(header) > walk->end ||
+		    !read_header(walk, walk->at, &header))
 			return false;
 		if (walk->lost)
 			search(walk, &header);

@@ -16,7 +16,7 @@ struct heap_walk {
 	heap_visit_fn visit;
 	void *context;
 
-	uint64_t at, end;
+	uint64_t at, stop, end;
 	bool is_arena;
 	bool lost; /* looking for the next chain of headers */
 	uint64_t skipped_bytes;
@@ -26,8 +26,10 @@ struct heap_walk {
 	uint8_t buffer[HEAP_BUFFER_BYTES];
 };
 
-/* If the first chunk's place is not known exactly, the walk searches for it from start on. */
-void heap_walk__begin(struct heap_walk *walk, uint64_t start, uint64_t end, bool is_arena);
+/* If the first chunk's place is not known exactly, the walk searches for it from start on.
+ * It visits the chunks that start before stop. */
+void heap_walk__begin(struct heap_walk *walk, uint64_t start, uint64_t stop, uint64_t end,
+                      bool is_arena);
 
-/* Advances by a bounded amount of work. Returns false at the end of the heap. */
+/* Advances by a bounded amount of work. Returns false when it is over. */
 bool heap_walk__step(struct heap_walk *walk);

@@ -1,22 +1,48 @@
 #include "target/ledger.h"
 
+#include <string.h>
+
 #include "base/file.h"
 #include "probe_abi.h"
 
-int64_t ledger__resident_bytes(const struct process *process)
+struct ledger ledger__read(const struct process *process)
 {
 	g_autofree char *status = file__read(process->proc_fd, "status");
 
-	return file__number(status, "RssAnon") + file__number(status, "RssShmem") +
-	       file__number(status, "VmSwap");
+	return (struct ledger){file__number(status, "RssAnon") + file__number(status, "VmSwap"),
+	                       file__number(status, "RssFile"),
+	                       (int)file__number(status, "Threads")};
 }
 
-int64_t ledger__proportional_bytes(const struct process *process)
+struct sharing ledger__sharing(const struct process *process)
 {
 	g_autofree char *rollup = file__read(process->proc_fd, "smaps_rollup");
+	int64_t anonymous = file__number(rollup, "Anonymous");
 
-	return file__number(rollup, "Pss_Anon") + file__number(rollup, "Pss_Shmem") +
-	       file__number(rollup, "SwapPss");
+	return (struct sharing){
+		anonymous + file__number(rollup, "Swap") - file__number(rollup, "Pss_Anon") -
+			file__number(rollup, "SwapPss"),
+		MAX(anonymous - file__number(rollup, "Private_Dirty"), 0),
+	};
+}
+
+GHashTable *ledger__mapped_files(const struct process *process)
+{
+	g_autofree char *smaps = file__read(process->proc_fd, "smaps");
+	GHashTable *files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	const char *path = NULL;
+
+	for (char *rest = smaps, *line; (line = strsep(&rest, "\n"));) {
+		/* The fields start with a capital, and a region's own line with its address. */
+		if (!g_ascii_isupper(*line))
+			path = strchr(line, '/');
+		else if (path && g_str_has_prefix(line, "Rss:"))
+			g_hash_table_insert(files, g_strdup(path),
+			                    GSIZE_TO_POINTER(GPOINTER_TO_SIZE(g_hash_table_lookup(
+								     files, path)) +
+			                                     file__number(line, "Rss")));
+	}
+	return files;
 }
 
 int64_t ledger__anonymous_bytes(const struct process *process)

@@ -3,13 +3,24 @@
 
 #include "target/process.h"
 
-/* Anonymous, shared-memory and swapped bytes. Shared pages count in full. It costs the target
- * nothing. */
-int64_t ledger__resident_bytes(const struct process *process);
+/* It costs the target nothing to read these. */
+struct ledger {
+	int64_t anonymous_bytes; /* with swap; pages that are shared after a fork count in full */
+	int64_t file_bytes;
+	int threads;
+};
 
-/* The same with shared pages divided among their users. It walks page tables under the target's
- * lock. */
-int64_t ledger__proportional_bytes(const struct process *process);
+struct ledger ledger__read(const struct process *process);
+
+/* Reading these walks page tables under the target's lock. */
+struct sharing {
+	int64_t borrowed_bytes; /* the part of anonymous_bytes that is other processes' share */
+	int64_t shared_bytes;   /* the part that any other process has too */
+};
+
+struct sharing ledger__sharing(const struct process *process);
+/* The resident bytes of each mapped file, by its path. It walks page tables too. */
+GHashTable *ledger__mapped_files(const struct process *process);
 
 /* Resident anonymous bytes, cheap enough to read a hundred times a second. */
 int64_t ledger__anonymous_bytes(const struct process *process);

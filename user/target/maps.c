@@ -1,16 +1,14 @@
 #include "target/maps.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "probe_abi.h"
 
-#define PAGEMAP_PRESENT        (1ULL << 63)
-#define PAGEMAP_SWAPPED        (1ULL << 62)
-#define PAGEMAP_FILE_OR_SHARED (1ULL << 61)
-#define PAGES_PER_READ         256
-#define READS_PER_RANGE        16
+#define PAGES_PER_READ  32
+#define READS_PER_RANGE 128
 
 static bool take_hex(char **at, char separator, uint64_t *number)
 {
@@ -78,6 +76,15 @@ void maps__free(struct maps *maps)
 	g_free(maps);
 }
 
+struct region_link maps__link(const struct region *region)
+{
+	struct region_link link;
+
+	g_snprintf(link.text, sizeof(link.text), "map_files/%" PRIx64 "-%" PRIx64, region->start,
+	           region->end);
+	return link;
+}
+
 static int compare_address(const void *key, const void *element)
 {
 	const struct region *region = element;
@@ -94,20 +101,29 @@ const struct region *maps__find(const struct maps *maps, uint64_t address)
 	               compare_address);
 }
 
+void maps__read_pages(const struct process *process, uint64_t address, uint64_t *entries,
+                      size_t pages)
+{
+	ssize_t got =
+		pread(process->pagemap_fd, entries, 8 * pages, (off_t)(8 * (address / PAGE_BYTES)));
+	size_t read_pages = MAX(got, 0) / 8;
+
+	memset(entries + read_pages, 0, 8 * (pages - read_pages));
+}
+
 uint64_t maps__resident_bytes(const struct process *process, uint64_t start, uint64_t bytes)
 {
-	uint64_t pages = bytes / PAGE_BYTES, looked = 0, resident = 0;
-	uint64_t stride = MAX(pages / READS_PER_RANGE, PAGES_PER_READ);
+	uint64_t entries[PAGES_PER_READ * READS_PER_RANGE], pages = bytes / PAGE_BYTES,
+							    resident = 0;
+	size_t looked = MIN(pages, G_N_ELEMENTS(entries));
 
-	for (uint64_t page = 0; page < pages; page += stride) {
-		uint64_t entries[PAGES_PER_READ];
-		ssize_t got =
-			pread(process->pagemap_fd, entries, 8 * MIN(pages - page, PAGES_PER_READ),
-		              (off_t)(8 * (start / PAGE_BYTES + page)));
-
-		for (ssize_t i = 0; i < got / 8; i++, looked++)
-			resident += entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) &&
-			            !(entries[i] & PAGEMAP_FILE_OR_SHARED);
-	}
+	if (pages == looked)
+		maps__read_pages(process, start, entries, pages);
+	for (uint64_t i = 0; pages > looked && i < READS_PER_RANGE; i++)
+		maps__read_pages(process, start + (pages * i / READS_PER_RANGE) * PAGE_BYTES,
+		                 entries + i * PAGES_PER_READ, PAGES_PER_READ);
+	for (size_t i = 0; i < looked; i++)
+		resident += entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED) &&
+		            !(entries[i] & PAGEMAP_FILE_OR_SHARED);
 	return looked ? (uint64_t)((double)bytes * ((double)resident / (double)looked)) : 0;
 }

@@ -94,13 +94,9 @@ void modules__free(struct modules *modules)
 static int open_region(const struct process *process, const struct region *region)
 {
 	struct stat status;
-	char link[64];
-	int fd;
+	int fd = process__reopen_regular(
+		openat(process->proc_fd, maps__link(region).text, O_PATH | O_CLOEXEC));
 
-	/* This link also reaches a file that was deleted or replaced. */
-	g_snprintf(link, sizeof(link), "map_files/%" PRIx64 "-%" PRIx64, region->start,
-	           region->end);
-	fd = process__reopen_regular(openat(process->proc_fd, link, O_PATH | O_CLOEXEC));
 	if (fd < 0)
 		fd = process__open_file(process, region->name);
 	if (fd >= 0 && (fstat(fd, &status) || status.st_ino != region->inode)) {

@@ -70,9 +70,9 @@ static int read_identity(struct process *process, struct error *error)
 	process->gid = (gid_t)file__number(status, "Gid");
 	process->start_stack = stat_number(stat, STAT_START_STACK);
 	process->start_brk = stat_number(stat, STAT_START_BRK);
-	process->started_unix_s =
-		clock_s(CLOCK_REALTIME) - clock_s(CLOCK_BOOTTIME) +
-		(double)stat_number(stat, STAT_START_TIME) / (double)sysconf(_SC_CLK_TCK);
+	process->started_ticks = stat_number(stat, STAT_START_TIME);
+	process->started_unix_s = clock_s(CLOCK_REALTIME) - clock_s(CLOCK_BOOTTIME) +
+	                          (double)process->started_ticks / (double)sysconf(_SC_CLK_TCK);
 	return 0;
 }
 
@@ -147,6 +147,14 @@ bool process__is_alive(const struct process *process)
 	return !strchr("ZX", *stat_field(stat, STAT_STATE));
 }
 
+uint64_t process__started_ticks(pid_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid),
+			*stat = file__read(AT_FDCWD, path);
+
+	return stat_number(stat, STAT_START_TIME);
+}
+
 size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes)
 {
 	/*
@@ -163,17 +171,31 @@ bool process__read(const struct process *process, uint64_t address, void *out, s
 	return process__read_some(process, address, out, bytes) == bytes;
 }
 
+GArray *process__numbers_in(const struct process *process, const char *folder)
+{
+	int fd = openat(process->proc_fd, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+	GArray *numbers = array_of(int);
+	const struct dirent *entry;
+
+	while (entries && (entry = readdir(entries))) {
+		int number = (int)g_ascii_strtoll(entry->d_name, NULL, 10);
+
+		if (g_ascii_isdigit(entry->d_name[0]))
+			g_array_append_val(numbers, number);
+	}
+	if (entries)
+		closedir(entries);
+	return numbers;
+}
+
 void process__children(const struct process *process, GArray *pids)
 {
-	int tasks_fd = openat(process->proc_fd, "task", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	DIR *tasks = tasks_fd < 0 ? NULL : fdopendir(tasks_fd);
-	const struct dirent *task;
+	g_autoptr(GArray) threads = process__numbers_in(process, "task");
 
-	if (!tasks)
-		return;
-	while ((task = readdir(tasks))) {
-		g_autofree char *path = g_strconcat(task->d_name, "/children", NULL);
-		g_autofree char *list = task->d_name[0] == '.' ? NULL : file__read(tasks_fd, path);
+	array_for_each (int, thread, threads) {
+		g_autofree char *path = g_strdup_printf("task/%d/children", *thread);
+		g_autofree char *list = file__read(process->proc_fd, path);
 
 		for (char *at = list; at && g_ascii_isdigit(*at); at += *at == ' ') {
 			pid_t pid = (pid_t)g_ascii_strtoll(at, &at, 10);
@@ -181,7 +203,6 @@ void process__children(const struct process *process, GArray *pids)
 			g_array_append_val(pids, pid);
 		}
 	}
-	closedir(tasks);
 }
 
 double process__cpu_wait_s(const struct process *process)
@@ -244,4 +265,14 @@ int process__open_file(const struct process *process, const char *path)
 	setfsuid(own_uid);
 	setfsgid(own_gid);
 	return fd;
+}
+
+int process__open_folder(const struct process *process, const char *path)
+{
+	auto_close int root = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct open_how how = {.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
+	                       .resolve = RESOLVE_NO_SYMLINKS | RESOLVE_IN_ROOT};
+	int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+
+	return fd < 0 ? -errno : fd;
 }

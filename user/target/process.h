@@ -13,6 +13,7 @@ struct process {
 	gid_t gid;
 	uint64_t start_stack;
 	uint64_t start_brk;
+	uint64_t started_ticks; /* since the boot */
 	double started_unix_s;
 	/* These stay bound to the process, and the last two to its address space. */
 	int proc_fd;
@@ -29,10 +30,15 @@ bool process__is_current(const struct process *process);
 /* True while the pid still names a process that has not exited, even after an exec. */
 bool process__is_alive(const struct process *process);
 
+/* Returns 0 if there is no such process. */
+uint64_t process__started_ticks(pid_t pid);
+
 /* Returns the bytes read, which may be fewer than asked for. */
 size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes);
 bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes);
 
+/* The numbers that name the entries of "task" or "fd", as int. */
+GArray *process__numbers_in(const struct process *process, const char *folder);
 /* Appends the pids of the children of all its threads. */
 void process__children(const struct process *process, GArray *pids);
 /* The time that the main thread has waited for a CPU. */
@@ -45,5 +51,7 @@ char *process__name(const struct process *process);
  * its user's rights. Only regular files are opened. Returns a descriptor or a negative errno.
  */
 int process__open_file(const struct process *process, const char *path);
+/* Opens a folder below the process's root for reading. */
+int process__open_folder(const struct process *process, const char *path);
 /* Opens what an O_PATH descriptor names, if it is a regular file, and closes that descriptor. */
 int process__reopen_regular(int path_fd);

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "trace/survivors.h"
+#include "target/tmpfs.h"
+#include "trace/touches.h"
 
 /* A function may be watched alone if it slowed the job by less than this in the last window. */
 #define CHEAP_SHARE 0.2
@@ -11,16 +12,31 @@
 /* The heap's probes start by counting only, since most jobs prove too hot within milliseconds. */
 #define TRIAL_S      0.1
 #define TRIAL_LOST_S 0.002
+#define POOL_LOOK_S  0.008
+
+/* The families that may stay on: their part of what the job earns, and what they may save up. */
+static const struct {
+	double part, most_s;
+} terms[FAMILIES] = {
+	[FAMILY_HEAP] = {0.3, 0.02},
+	[FAMILY_MAPPING] = {0.35, 0.1},
+	[FAMILY_CUDA] = {0.25, 0.1},
+	[FAMILY_SPAWN] = {0.1, 0.05},
+};
 
 struct collector {
-	const struct process *process;
+	struct terrain *terrain;
 	struct probes *probes;
 	struct resolver *resolver;
-	bool is_exact, is_stopped;
-	struct lease heap_lease, mapping_lease;
+	struct touches *touches;
+	bool is_exact, is_stopped, has_gauge;
+	struct lease leases[FAMILIES];
 	double trial_end_s; /* 0 once it is over */
+	double hooked_s, pools_due_s;
 
-	bool next_wanted[SIZE_CLASSES], wanted[SIZE_CLASSES];
+	bool next_wanted[ACCOUNTS], wanted[ACCOUNTS];
+	unsigned next_families;
+	bool in_window[FAMILIES];
 	enum phase phase;
 	uint32_t record_epoch;
 	double phase_costs_s[MAX_FUNCTIONS];
@@ -30,15 +46,9 @@ struct collector {
 	GHashTable *awaited;   /* ids of the stacks that ended the watch */
 };
 
-static enum family family_of_class(size_t size_class)
-{
-	return size_class == MAPPED_CLASS ? FAMILY_MAPPING : FAMILY_HEAP;
-}
-
 bool collector__stays_on(const struct collector *collector, enum family family)
 {
-	return (family == FAMILY_HEAP ? &collector->heap_lease : &collector->mapping_lease)
-	        ->is_held;
+	return collector->leases[family].is_held;
 }
 
 static function_set window_functions(const struct collector *collector)
@@ -57,42 +67,58 @@ static function_set window_functions(const struct collector *collector)
 
 void collector__apply(struct collector *collector)
 {
-	bool records = collector->phase == PHASE_WATCH || collector->phase == PHASE_RECORD;
-	function_set set = functions__of_family(FAMILY_LOADER),
-		     in_window = window_functions(collector);
-	bool wanted[SIZE_CLASSES];
+	function_set set = 0, in_window = window_functions(collector),
+		     hook = functions__of_family(FAMILY_TENSOR);
+	bool wanted[ACCOUNTS];
 
 	if (collector->is_stopped)
 		return;
-	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		bool stays_on = collector__stays_on(collector, family_of_class(i));
+	for (size_t i = 0; i < ACCOUNTS; i++) {
+		enum family family = account_family(i);
 
-		wanted[i] = stays_on ? i == MAPPED_CLASS || !collector->trial_end_s
-		                     : records && collector->wanted[i];
-		if (stays_on || collector->wanted[i])
-			set |= functions__of_family(family_of_class(i)) &
-			       (stays_on ? ~(function_set)0 : in_window);
+		if (collector__stays_on(collector, family))
+			wanted[i] = family != FAMILY_HEAP || !collector->trial_end_s;
+		else
+			wanted[i] = collector->wanted[i] &&
+			            (collector->phase == PHASE_RECORD ||
+			             (collector->phase == PHASE_WATCH && family == FAMILY_HEAP));
 	}
+	/* The kernel cannot tell which account a page belongs to, and records them all under this.
+	 */
+	wanted[ACCOUNT_TOUCHED] =
+		collector->in_window[FAMILY_FAULT] && collector->phase == PHASE_RECORD;
+	for (enum family family = 0; family < FAMILIES; family++)
+		if (collector__stays_on(collector, family))
+			set |= functions__of_family(family);
+		else if (collector->in_window[family])
+			set |= functions__of_family(family) & in_window;
+	set |= collector->has_gauge ? hook : 0;
+	collector->hooked_s = set & hook ? collector->hooked_s ?: now_s() : 0;
 	probes__set(collector->probes, set, wanted);
 }
 
-struct collector *collector__new(const struct process *process, struct probes *probes,
+struct collector *collector__new(struct terrain *terrain, struct probes *probes,
                                  struct resolver *resolver, bool is_exact)
 {
 	struct collector *collector = g_new0(struct collector, 1);
 
-	collector->process = process;
+	collector->terrain = terrain;
 	collector->probes = probes;
 	collector->resolver = resolver;
+	collector->touches = touches__new(terrain);
 	collector->is_exact = is_exact;
-	collector->heap_lease = lease__start(0.4, 0.02);
-	collector->mapping_lease = lease__start(0.5, 0.1);
+	for (enum family family = 0; family < FAMILIES; family++)
+		if (terms[family].part)
+			collector->leases[family] =
+				lease__start(terms[family].part, terms[family].most_s);
+	collector->leases[FAMILY_RARE].is_held = true;
+	collector->leases[FAMILY_TENSOR].is_held = is_exact;
 	collector->transient = g_hash_table_new(NULL, NULL);
 	collector->awaited = g_hash_table_new(NULL, NULL);
-	if (!is_exact) {
-		collector->heap_lease.left_s = TRIAL_LOST_S;
-		collector->trial_end_s = now_s() + TRIAL_S;
-	}
+	/* Without --exact the heap waits for the first settlement, or nothing would end its trial.
+	 */
+	collector->leases[FAMILY_HEAP].is_held = is_exact;
+	collector->trial_end_s = is_exact ? 0 : -1;
 	collector__apply(collector);
 	return collector;
 }
@@ -103,13 +129,27 @@ void collector__free(struct collector *collector)
 		return;
 	g_hash_table_unref(collector->awaited);
 	g_hash_table_unref(collector->transient);
+	touches__free(collector->touches);
 	g_free(collector);
 }
 
 void collector__stop(struct collector *collector)
 {
 	collector->is_stopped = true;
-	probes__set(collector->probes, 0, (bool[SIZE_CLASSES]){0});
+	probes__set(collector->probes, 0, (bool[ACCOUNTS]){0});
+}
+
+void collector__set_gauge(struct collector *collector, bool is_on)
+{
+	if (collector->has_gauge == is_on)
+		return;
+	collector->has_gauge = is_on;
+	collector__apply(collector);
+}
+
+double collector__hook_age_s(const struct collector *collector)
+{
+	return collector->hooked_s ? now_s() - collector->hooked_s : 0;
 }
 
 bool collector__on_stack(struct collector *collector, const struct stack_event *event)
@@ -119,7 +159,7 @@ bool collector__on_stack(struct collector *collector, const struct stack_event *
 
 	if (!trace)
 		probes__count_drop(collector->probes, DROP_STACKS);
-	if (!trace || trace->is_mapping || collector->phase == PHASE_CLOSED)
+	if (!trace || trace->family != FAMILY_HEAP || collector->phase == PHASE_CLOSED)
 		return false;
 	if (!g_hash_table_add(collector->transient, GSIZE_TO_POINTER(trace->hash)) ||
 	    collector->phase != PHASE_WATCH)
@@ -131,23 +171,20 @@ bool collector__on_stack(struct collector *collector, const struct stack_event *
 static void discard(struct collector *collector, enum family family)
 {
 	probes__purge(collector->probes, family);
-	if (family == FAMILY_HEAP) {
-		resolver__forget_heap(collector->resolver);
-		probes__shared(collector->probes)->window++;
-	}
+	resolver__forget(collector->resolver, family);
+	probes__shared(collector->probes)->salts[family]++;
 }
 
 static void update_lease(struct collector *collector, enum family family, double earned_s,
                          double lost_s)
 {
-	struct lease *lease =
-		family == FAMILY_HEAP ? &collector->heap_lease : &collector->mapping_lease;
+	struct lease *lease = &collector->leases[family];
 	bool was_held = lease->is_held;
 	/* What a window costs is not the lease's to pay. */
 	bool is_saved_up = lease__update(lease, earned_s, was_held ? lost_s : 0);
 
 	if (is_saved_up && collector->phase == PHASE_CLOSED &&
-	    (family == FAMILY_MAPPING || collector->is_quiet))
+	    (family != FAMILY_HEAP || collector->is_quiet))
 		lease->is_held = true;
 	if (lease->is_held == was_held)
 		return;
@@ -160,43 +197,84 @@ static void update_lease(struct collector *collector, enum family family, double
 		discard(collector, family);
 }
 
-double collector__settle(struct collector *collector, double earned_s)
+static void run_trial(struct collector *collector)
+{
+	struct lease *lease = &collector->leases[FAMILY_HEAP];
+
+	if (collector->trial_end_s < 0 && collector->phase == PHASE_CLOSED) {
+		collector->trial_end_s = now_s() + TRIAL_S;
+		lease->left_s = TRIAL_LOST_S;
+		lease->is_held = true;
+		collector__apply(collector);
+	} else if (collector->trial_end_s > 0 && now_s() > collector->trial_end_s) {
+		collector->trial_end_s = 0;
+		lease->left_s = lease->most_s;
+		collector__apply(collector);
+	}
+}
+
+static void watch_pools(struct collector *collector)
+{
+	g_autoptr(GArray) entries = NULL;
+
+	if (collector->phase < PHASE_RECORD || !collector->wanted[ACCOUNT_PYTHON] ||
+	    now_s() < collector->pools_due_s)
+		return;
+	entries = probes__read(collector->probes, TABLE_TOUCHES);
+	touches__watch_pools(collector->touches, entries);
+	collector->pools_due_s = now_s() + POOL_LOOK_S;
+}
+
+struct costs collector__settle(struct collector *collector, double earned_s)
 {
 	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0};
+	struct costs costs = {0};
 
 	probes__take_costs(collector->probes, costs_s);
 	for (size_t i = 0; i < function_count; i++) {
 		lost_s[functions[i].family] += costs_s[i];
 		collector->phase_costs_s[i] += costs_s[i];
 	}
-	if (!collector->is_exact && !collector->is_stopped) {
-		update_lease(collector, FAMILY_HEAP, earned_s, lost_s[FAMILY_HEAP]);
-		update_lease(collector, FAMILY_MAPPING, earned_s, lost_s[FAMILY_MAPPING]);
+	for (enum family family = 0; family < FAMILIES; family++) {
+		if (collector__stays_on(collector, family))
+			costs.lasting_s += lost_s[family];
+		else if (family == FAMILY_TENSOR &&
+		         !(collector->in_window[family] && collector->phase >= PHASE_RECORD))
+			costs.gauge_s += lost_s[family];
+		else
+			costs.window_s += lost_s[family];
+		if (terms[family].part && !collector->is_exact && !collector->is_stopped)
+			update_lease(collector, family, earned_s, lost_s[family]);
 	}
-	if (collector->trial_end_s && now_s() > collector->trial_end_s) {
-		collector->trial_end_s = 0;
-		collector->heap_lease.left_s = collector->heap_lease.most_s;
-		collector__apply(collector);
-	}
-	return lost_s[FAMILY_HEAP] + lost_s[FAMILY_MAPPING] + lost_s[FAMILY_LOADER];
+	run_trial(collector);
+	watch_pools(collector);
+	return costs;
 }
 
-bool collector__want(struct collector *collector, const bool wanted[SIZE_CLASSES])
+unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS])
 {
-	bool any = false;
+	collector->next_families = 0;
+	for (size_t i = 0; i < ACCOUNTS; i++) {
+		enum family family = account_family(i);
 
-	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		collector->next_wanted[i] =
-			wanted[i] && !collector__stays_on(collector, family_of_class(i));
-		any |= collector->next_wanted[i];
+		collector->next_wanted[i] = wanted[i] && !collector__stays_on(collector, family) &&
+		                            family != FAMILY_SPAWN;
+		collector->next_families |= collector->next_wanted[i] << family;
 	}
-	return any && probes__available(collector->probes);
+	return probes__available(collector->probes) ? collector->next_families : 0;
+}
+
+bool collector__can_watch(const struct collector *collector)
+{
+	return collector->cheap && collector->next_families & 1 << FAMILY_HEAP;
 }
 
 static void learn_prices(struct collector *collector, double progress_s)
 {
 	double heap_s = 0;
 
+	if (!collector->in_window[FAMILY_HEAP])
+		return;
 	collector->cheap = 0;
 	for (size_t i = 0; i < function_count; i++) {
 		if (functions[i].family != FAMILY_HEAP)
@@ -209,30 +287,62 @@ static void learn_prices(struct collector *collector, double progress_s)
 	collector->is_quiet = heap_s > 0 && heap_s < QUIET_SHARE * progress_s;
 }
 
+static void gather_touches(struct collector *collector, GArray *found)
+{
+	g_autoptr(GArray) entries = probes__read(collector->probes, TABLE_TOUCHES);
+
+	array_for_each (struct touch_entry, entry, entries) {
+		struct survivor survivor = {0};
+
+		if (!touches__classify(collector->touches, entry, &survivor) ||
+		    !collector->wanted[survivor.account])
+			continue;
+		survivor.stack = resolver__stack(collector->resolver, entry->touch.stack_id);
+		g_array_append_val(found, survivor);
+	}
+}
+
+/* The kernel has noted the size that each file had, and what it has gained since survives. */
+static void weigh_files(const struct terrain *terrain, GArray *found)
+{
+	g_autoptr(GHashTable) sizes = g_hash_table_new(NULL, NULL);
+
+	array_for_each (struct survivor, file, found)
+		if (file->account == ACCOUNT_WRITTEN)
+			g_hash_table_insert(sizes, GSIZE_TO_POINTER(file->address), NULL);
+	if (g_hash_table_size(sizes))
+		tmpfs__find_sizes(terrain->mounts, terrain->process, sizes);
+	array_for_each (struct survivor, file, found) {
+		uint64_t bytes = GPOINTER_TO_SIZE(
+			g_hash_table_lookup(sizes, GSIZE_TO_POINTER(file->address)));
+
+		if (file->account == ACCOUNT_WRITTEN)
+			file->block.bytes = file->block.extent_bytes =
+				bytes - MIN(bytes, file->block.extent_bytes);
+	}
+}
+
 static void gather(struct collector *collector, enum family family, GArray *found)
 {
-	g_autoptr(GArray) blocks = probes__read(
-		collector->probes, family == FAMILY_HEAP ? TABLE_BLOCKS : TABLE_MAPPINGS);
+	g_autoptr(GArray) blocks = probes__read(collector->probes, probes__table_of(family));
 
 	array_for_each (struct block_entry, entry, blocks) {
 		const struct trace *trace =
 			resolver__trace(collector->resolver, entry->block.stack_id);
-		struct survivor survivor = {
-			.address = entry->key.address,
-			.bytes = entry->block.bytes,
-			.extent_bytes = entry->block.extent_bytes,
-			.size_class = family == FAMILY_HEAP ? size_class(entry->block.extent_bytes)
-		                                            : MAPPED_CLASS,
-		};
+		struct survivor survivor = {.address = entry->key.address,
+		                            .account = entry->block.account,
+		                            .block = entry->block};
 
+		/* A neighbouring size class was recorded only in part. */
+		if (account_family(survivor.account) != family ||
+		    !collector->wanted[survivor.account] || entry->key.space == KEY_VIEW)
+			continue;
 		/* No free was seen during the watch, so of its blocks only the last ones count. */
 		if (entry->block.epoch < collector->record_epoch &&
 		    !g_hash_table_contains(collector->awaited,
 		                           GSIZE_TO_POINTER(entry->block.stack_id)))
 			continue;
-		/* A neighbouring class was recorded only in part. */
-		if (!collector->wanted[survivor.size_class])
-			continue;
+
 		if (trace)
 			g_hash_table_remove(collector->transient, GSIZE_TO_POINTER(trace->hash));
 		survivor.stack = resolver__stack(collector->resolver, entry->block.stack_id);
@@ -245,29 +355,37 @@ static void close_window(struct collector *collector, const struct window *windo
 {
 	g_autoptr(GArray) found = array_of(struct survivor);
 
-	for (enum family family = FAMILY_HEAP; family <= FAMILY_MAPPING; family++) {
-		if (collector__stays_on(collector, family))
+	for (enum family family = 0; family < FAMILIES; family++) {
+		if (!collector->in_window[family] || collector__stays_on(collector, family))
 			continue;
-		if (has_drained)
+		terrain__refresh(collector->terrain);
+		if (has_drained && family == FAMILY_FAULT)
+			gather_touches(collector, found);
+		else if (has_drained)
 			gather(collector, family, found);
 		discard(collector, family);
 	}
-	survivors__add_window(survivors, found, collector->process, window->progress_s,
+	weigh_files(collector->terrain, found);
+	survivors__add_window(survivors, found, collector->terrain, window->progress_s,
 	                      window->phase_start_s);
 	g_hash_table_remove_all(collector->awaited);
+	touches__forget(collector->touches);
+	memset(collector->in_window, 0, sizeof(collector->in_window));
 }
 
 void collector__follow(struct collector *collector, const struct window *window, GArray *survivors)
 {
+	bool is_opening = window->phase == PHASE_WATCH || window->phase == PHASE_RECORD;
 	enum phase previous = collector->phase;
 
 	/* A process that appears in mid-window waits for the next. */
-	if (previous == PHASE_CLOSED && window->phase != PHASE_WATCH &&
-	    window->phase != PHASE_RECORD)
+	if (previous == PHASE_CLOSED && !is_opening)
 		return;
 	collector->phase = window->phase;
-	if (window->phase == PHASE_WATCH || window->phase == PHASE_RECORD)
-		memcpy(collector->wanted, collector->next_wanted, sizeof(collector->wanted));
+	for (size_t i = 0; is_opening && i < ACCOUNTS; i++) {
+		collector->wanted[i] = collector->next_wanted[i];
+		collector->in_window[account_family(i)] |= collector->wanted[i];
+	}
 	collector__apply(collector);
 	if (window->phase == PHASE_RECORD)
 		collector->record_epoch = probes__shared(collector->probes)->epoch;

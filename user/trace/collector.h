@@ -1,15 +1,20 @@
-/* Collects stacks in one process: by probes that stay on while they fit, and otherwise in windows.
- */
+/* Collects one process's stacks: by probes that stay on while they fit, or else in windows. */
 #pragma once
 
 #include "probe/probes.h"
 #include "probe/window.h"
 #include "stack/resolver.h"
+#include "trace/terrain.h"
 
 struct collector;
 
-/* Attaches every family. With is_exact they stay on, whatever they cost. */
-struct collector *collector__new(const struct process *process, struct probes *probes,
+/* What the probes have cost. A job's windows coincide, and so do its gauges. */
+struct costs {
+	double lasting_s, window_s, gauge_s;
+};
+
+/* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
+struct collector *collector__new(struct terrain *terrain, struct probes *probes,
                                  struct resolver *resolver, bool is_exact);
 void collector__free(struct collector *collector);
 
@@ -19,13 +24,18 @@ void collector__apply(struct collector *collector);
 void collector__stop(struct collector *collector);
 bool collector__stays_on(const struct collector *collector, enum family family);
 
+/* While the gauge is on, the tensor hook reads PyTorch's totals, without taking stacks. */
+void collector__set_gauge(struct collector *collector, bool is_on);
+/* How long the tensor hook has been attached; 0 if it is not. */
+double collector__hook_age_s(const struct collector *collector);
+
 /* Returns whether the stack ends a watch, because no window has shown it to be transient. */
 bool collector__on_stack(struct collector *collector, const struct stack_event *event);
-/* Returns the time lost since the last call, and detaches the families that no longer fit. */
-double collector__settle(struct collector *collector, double earned_s);
+/* Returns the costs since the last call, and detaches the families that no longer fit. */
+struct costs collector__settle(struct collector *collector, double earned_s);
 
-/* Names the size classes to record in the next window. Returns whether there is any for a window to
- * find. */
-bool collector__want(struct collector *collector, const bool wanted[SIZE_CLASSES]);
+/* Names the accounts to record in the next window. Returns the families that it needs, as bits. */
+unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);
+bool collector__can_watch(const struct collector *collector);
 /* Follows the window into its new phase. As it closes, what outlived it is added to survivors. */
 void collector__follow(struct collector *collector, const struct window *window, GArray *survivors);

@@ -12,6 +12,13 @@
 #define SLOWED_SHARE  0.3
 /* Enough to empty a full ring of stacks, even under emulation. */
 #define CATCH_UP_S 5.0
+/* The gauge on PyTorch's GPU totals: its part of the earnings, and what one reading may cost. */
+#define GAUGE_PART 0.3
+#define GAUGE_S    0.02
+/* What it may take of the job's time from the reserve, while the first answer is awaited. */
+#define HURRIED_GAUGE_SHARE 0.03
+/* A job that searches for its largest batch runs out of memory over and over. */
+#define FAILURE_PERIOD_S 1.0
 
 struct job {
 	struct tree tree;
@@ -22,7 +29,11 @@ struct job {
 	struct governor governor;
 	struct window window;
 	struct bursts bursts;
+	struct lease gauge;
+	struct failure failure;
+	double failure_due_s;
 	enum need need;
+	unsigned tried_families; /* since the need arose */
 	bool saw_new_stack;
 	double settled_s, cpu_wait_s, rise_due_s;
 	struct expenses expenses;
@@ -36,37 +47,48 @@ static void catch_up(const struct job *job)
 /* Tells each process what the analysis is missing, and finds how much a window is needed. */
 static void hand_out_wishes(struct job *job)
 {
+	unsigned major_families = 0;
+
 	job->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__want(tracee->collector, (bool[SIZE_CLASSES]){0});
+		collector__want(tracee->collector, (bool[ACCOUNTS]){0});
 	array_for_each (struct wish, wish, job->report->wishes) {
-		const struct tracee *tracee = tree__find(&job->tree, wish->generation);
+		struct tracee *tracee = tree__find(&job->tree, wish->generation);
 		enum need need = wish->is_major         ? NEED_MAJOR
 		                 : wish->is_unexplained ? NEED_MINOR
 		                                        : NEED_REFRESH;
 
-		if (tracee && collector__want(tracee->collector, wish->size_classes))
+		unsigned families = tracee ? tracee__want(tracee, wish->accounts) : 0;
+
+		if (families)
 			job->need = MAX(job->need, need);
+		major_families |= need == NEED_MAJOR ? families : 0;
 	}
+	if (major_families & ~job->tried_families)
+		window__change_course(&job->window);
+	job->tried_families = job->need > NEED_REFRESH ? job->tried_families | major_families : 0;
 }
 
 static void add_sample(struct job *job, struct sample *sample)
 {
 	tree__count_drops(&job->tree, &job->expenses);
 	sample->expenses = job->expenses;
+	sample->failure = job->failure;
+	job->failure.is_new = false;
 	history__add(job->history, sample);
 	report__free(job->report);
 	job->report = analysis__run(job->history);
 	hand_out_wishes(job);
-	if (job->report->host.is_rising &&
-	    job->report->host.unexplained_bytes_per_s > job->report->host.growth_bytes_per_s / 2)
-		sampler__hurry(&job->sampler);
+	array_for_each (struct resource, resource, job->report->resources)
+		if (resource->is_rising &&
+		    resource->unexplained_bytes_per_s > resource->growth_bytes_per_s / 2)
+			sampler__hurry(&job->sampler);
 }
 
 /* A sample of a process that was dying as it was read would show its memory coming back. */
 static void add_if_sound(struct job *job, struct sample *sample)
 {
-	if (sample && process__is_current(tree__root(&job->tree)->process))
+	if (process__is_current(tree__root(&job->tree)))
 		add_sample(job, sample);
 	else
 		sample__free(sample);
@@ -78,6 +100,7 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 
 	job->history = history__new();
 	job->governor = governor__start(opts->budget);
+	job->gauge = lease__start(GAUGE_PART, GAUGE_S);
 	job->sampler.started_s = job->settled_s = now_s();
 	job->cpu_wait_s = process__cpu_wait_s(root);
 	tree__init(&job->tree, toolkit, root, opts->is_exact);
@@ -90,6 +113,7 @@ void job__free(struct job *job)
 		return;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
+	books__clear(&job->sampler.books);
 	tree__clear(&job->tree);
 	g_free(job);
 }
@@ -102,12 +126,39 @@ void job__on_stack(struct job *job, const struct stack_event *event)
 		job->saw_new_stack = true;
 }
 
+static void steer_gauge(struct job *job, double earned_s, double running_s, double lost_s)
+{
+	if (sampler__is_hurried(&job->sampler) &&
+	    governor__allowance_s(&job->governor, NEED_MAJOR) > GAUGE_S)
+		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
+	if (lease__update(&job->gauge, earned_s, lost_s))
+		job->gauge.is_held = true;
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		collector__set_gauge(tracee->collector, job->gauge.is_held);
+}
+
+/* Processes that are slowed at the same time wait for each other once, and not in turn. */
+static struct costs take_costs(const struct job *job, double earned_s)
+{
+	struct costs all = {0};
+
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees) {
+		struct costs own =
+			collector__settle(tracee->collector, earned_s / job->tree.tracees->len);
+
+		all.lasting_s += own.lasting_s;
+		all.window_s = fmax(all.window_s, own.window_s);
+		all.gauge_s = fmax(all.gauge_s, own.gauge_s);
+	}
+	return all;
+}
+
 /* Brings the accounts up to now, and fills in the time that was run and lost. */
 static void settle(struct job *job, struct window_inputs *in)
 {
-	double cpu_wait_s =
-		fmax(process__cpu_wait_s(tree__root(&job->tree)->process), job->cpu_wait_s);
+	double cpu_wait_s = fmax(process__cpu_wait_s(tree__root(&job->tree)), job->cpu_wait_s);
 	bool is_steady = job->report && job->report->verdict == VERDICT_STEADY;
+	struct costs costs;
 	double earned_s;
 
 	/* The kernel adds a wait only when it ends, so one step may be negative while the sum is
@@ -116,11 +167,11 @@ static void settle(struct job *job, struct window_inputs *in)
 	job->settled_s = in->now;
 	job->cpu_wait_s = cpu_wait_s;
 	earned_s = governor__earn(&job->governor, in->running_s, is_steady);
-	in->lost_s = job->sampler.lost_s;
-	job->sampler.lost_s = 0;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		in->lost_s +=
-			collector__settle(tracee->collector, earned_s / job->tree.tracees->len);
+	costs = take_costs(job, earned_s);
+
+	in->lost_s = job->sampler.books.lost_s + costs.lasting_s + costs.window_s + costs.gauge_s;
+	job->sampler.books.lost_s = 0;
+	steer_gauge(job, earned_s, in->running_s, costs.gauge_s);
 	governor__charge(&job->governor, in->lost_s);
 	job->expenses.running_s += in->running_s;
 	job->expenses.lost_s += in->lost_s;
@@ -148,6 +199,8 @@ static void steer_window(struct job *job, struct window_inputs *in)
 	in->bursts = &job->bursts;
 	in->saw_new_stack = job->saw_new_stack;
 	job->saw_new_stack = false;
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		in->can_watch |= collector__can_watch(tracee->collector);
 	if (!window__advance(&job->window, in))
 		return;
 	g_debug("%.2f s: phase %d, need %d, allowance %.2f s, lost %.3f s",
@@ -163,6 +216,24 @@ static void steer_window(struct job *job, struct window_inputs *in)
 		collector__follow(tracee->collector, &job->window, tracee->survivors);
 }
 
+static bool take_failures(struct job *job)
+{
+	bool is_found = false;
+
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees) {
+		if (!gpus__has_failure(&tracee->gpus))
+			continue;
+		kernel__consume(job->tree.toolkit->kernel, now_s() + TICK_S);
+		is_found |= tracee__take_failure(tracee, &job->failure);
+	}
+	if (is_found) {
+		job->failure.at_s = now_s() - job->sampler.started_s;
+		job->failure_due_s = now_s() + FAILURE_PERIOD_S;
+		job->sampler.books.nvml_due_s = 0;
+	}
+	return is_found;
+}
+
 bool job__is_slowed(const struct job *job)
 {
 	return job->window.phase >= PHASE_RECORD &&
@@ -172,14 +243,25 @@ bool job__is_slowed(const struct job *job)
 double job__work(struct job *job)
 {
 	struct window_inputs in = {.now = now_s()};
-	double tick_s = job->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S;
+	double tick_s = job->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S, cpu_s;
+	struct sample *sample;
 
 	settle(job, &in);
 	watch_for_rises(job, in.now, tick_s);
 	steer_window(job, &in);
 	if (job__is_slowed(job))
 		return tick_s;
-	add_if_sound(job, sampler__work(&job->sampler, &job->tree));
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		tracee__follow_loader(tracee);
+	cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	if (in.now >= job->failure_due_s && take_failures(job))
+		sample = sampler__take(&job->sampler, &job->tree);
+	else
+		sample = sampler__work(&job->sampler, &job->tree);
+	if (sample) {
+		add_if_sound(job, sample);
+		sampler__pace(&job->sampler, clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s);
+	}
 	return CLAMP(sampler__due_s(&job->sampler) - now_s(), 0, tick_s);
 }
 
@@ -205,6 +287,25 @@ static void keep_last_state(struct sample *sample, const struct sample *last)
 	sample->name = last->name;
 	sample->host_bytes = last->host_bytes;
 	sample->limit = last->limit;
+	sample->charges = last->charges;
+	sample->tmpfs_limit = last->tmpfs_limit;
+	g_array_set_size(sample->readings, 0);
+	g_array_append_vals(g_array_set_size(sample->gpus, 0), last->gpus->data, last->gpus->len);
+	array_for_each (struct process_sample, process, sample->processes) {
+		const struct process_sample *before = sample__process(last, process->generation);
+
+		g_array_set_size(process->readings, 0);
+		g_clear_pointer(&process->heap, g_free);
+		array_for_each (struct holding, holding, process->tracked) {
+			const struct holding *known =
+				before ? holdings__find(before->tracked, holding) : NULL;
+
+			if (known && known->bytes)
+				holding->resident_bytes = (int64_t)((double)holding->bytes *
+				                                    (double)known->resident_bytes /
+				                                    (double)known->bytes);
+		}
+	}
 }
 
 void job__finish(struct job *job)
@@ -216,8 +317,9 @@ void job__finish(struct job *job)
 		collector__stop(tracee->collector);
 	catch_up(job);
 	settle(job, &(struct window_inputs){.now = now_s()});
+	take_failures(job);
 	sample = sampler__take(&job->sampler, &job->tree);
-	if (last && !process__is_current(tree__root(&job->tree)->process))
+	if (last && !process__is_current(tree__root(&job->tree)))
 		keep_last_state(sample, last);
 	add_sample(job, sample);
 }

@@ -2,84 +2,73 @@
 
 #include <math.h>
 
-#include "target/ledger.h"
-#include "target/limit.h"
-
 #define SLICE_S 0.002
 /* The first answer needs many samples soon. Afterwards the census takes little of a CPU. */
 #define OPENING_S      12.0
 #define SETTLING_S     28.0
 #define OPENING_DUTY   0.35
 #define SETTLING_DUTY  0.15
-#define CENSUS_DUTY    0.03
+#define CENSUS_DUTY    0.02
+#define LONG_CENSUS_S  0.25
+#define SAMPLE_DUTY    0.015
 #define HURRY_PERIOD_S 600.0
-/* Reading proportional sizes holds the target's lock, so it is kept to a small part of the budget.
- */
-#define SHARED_DUTY         0.0005
-#define OPENING_SHARED_DUTY 0.02
 
 static bool is_young(const struct sampler *sampler, double age_s)
 {
 	return now_s() < sampler->started_s + age_s;
 }
 
-static bool is_hurried(const struct sampler *sampler)
+bool sampler__is_hurried(const struct sampler *sampler)
 {
 	return now_s() < fmax(sampler->started_s, sampler->hurried_s) + SETTLING_S;
 }
 
 void sampler__hurry(struct sampler *sampler)
 {
-	if (is_hurried(sampler) ||
+	if (sampler__is_hurried(sampler) ||
 	    (sampler->hurried_s && now_s() < sampler->hurried_s + HURRY_PERIOD_S))
 		return;
 	sampler->hurried_s = now_s();
-	sampler->census_due_s = sampler->shared_due_s = 0;
+	sampler->census_due_s = 0;
+	books__hurry(&sampler->books);
 }
 
-/* Pages that processes share are in each one's resident size. How many there are changes slowly. */
-static int64_t host_bytes(struct sampler *sampler, const struct tree *tree)
+void sampler__pace(struct sampler *sampler, double cpu_s)
 {
-	int64_t resident = 0, proportional = 0;
-	double start_s = now_s(), longest_s = 0;
-
-	ptr_array_for_each (struct tracee, tracee, tree->tracees)
-		resident += ledger__resident_bytes(tracee->process);
-	if (tree->tracees->len == 1) {
-		sampler->double_counted_bytes = 0;
-	} else if (start_s >= sampler->shared_due_s || tree->tracees->len != sampler->processes) {
-		ptr_array_for_each (struct tracee, tracee, tree->tracees) {
-			double before_s = now_s();
-
-			proportional += ledger__proportional_bytes(tracee->process);
-			longest_s = fmax(longest_s, now_s() - before_s);
-		}
-		sampler->double_counted_bytes = resident - proportional;
-		sampler->lost_s += longest_s;
-		sampler->shared_due_s =
-			start_s +
-			longest_s / (is_hurried(sampler) ? OPENING_SHARED_DUTY : SHARED_DUTY);
-	}
-	sampler->processes = tree->tracees->len;
-	return resident - sampler->double_counted_bytes;
+	sampler->sample_due_s = fmax(
+		sampler->sample_due_s,
+		now_s() + fmin(cpu_s / (sampler__is_hurried(sampler) ? SETTLING_DUTY : SAMPLE_DUTY),
+	                       5));
 }
 
 struct sample *sampler__take(struct sampler *sampler, struct tree *tree)
 {
-	const struct process *root = tree__root(tree)->process;
+	const struct process *root = tree__root(tree);
 	struct sample *sample = sample__new(now_s() - sampler->started_s);
 	g_autofree char *name = process__name(root);
 
 	sample->name = g_intern_string(name);
 	sample->pid = root->pid;
-	sample->host_bytes = host_bytes(sampler, tree);
-	sample->limit = limit__read(root);
-	ptr_array_for_each (struct tracee, tracee, tree->tracees)
-		tracee__describe(tracee, sample);
+	books__fill(&sampler->books, tree, sampler__is_hurried(sampler), sample);
 	/* At uneven intervals, so that the samples do not keep step with a cycle of the job's. */
 	sampler->sample_due_s = now_s() + (is_young(sampler, OPENING_S) ? 0.35 : 0.8) *
 	                                          g_random_double_range(0.75, 1.25);
 	return sample;
+}
+
+static void begin_census(struct sampler *sampler, struct tree *tree)
+{
+	g_autoptr(GPtrArray) censuses = g_ptr_array_new();
+	double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+
+	ptr_array_for_each (struct tracee, tracee, tree->tracees) {
+		tracee__begin_census(tracee);
+		g_ptr_array_add(censuses, tracee->terrain.census);
+	}
+	census__choose(censuses);
+	sampler->in_census = true;
+	sampler->census_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
+	sampler->sample_due_s = now_s() + 1;
 }
 
 static bool continue_census(struct sampler *sampler, struct tree *tree)
@@ -89,7 +78,7 @@ static bool continue_census(struct sampler *sampler, struct tree *tree)
 
 	ptr_array_for_each (struct tracee, tracee, tree->tracees)
 		if (is_done && tracee->roll)
-			is_done = census__continue(tracee->census, deadline_s);
+			is_done = census__continue(tracee->terrain.census, deadline_s);
 	sampler->census_cpu_s += clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
 	return is_done;
 }
@@ -104,19 +93,22 @@ struct sample *sampler__work(struct sampler *sampler, struct tree *tree)
 			return NULL;
 		if (now_s() < sampler->census_due_s)
 			return sampler__take(sampler, tree);
-		sampler->in_census = true;
-		sampler->census_cpu_s = 0;
-		sampler->sample_due_s = now_s() + 1;
-		ptr_array_for_each (struct tracee, tracee, tree->tracees)
-			tracee__begin_census(tracee);
+		begin_census(sampler, tree);
 	}
 	if (continue_census(sampler, tree)) {
-		double duty = is_young(sampler, OPENING_S) ? OPENING_DUTY
-		              : is_hurried(sampler)        ? SETTLING_DUTY
-		                                           : CENSUS_DUTY;
+		double duty = is_young(sampler, OPENING_S)   ? OPENING_DUTY
+		              : sampler__is_hurried(sampler) ? SETTLING_DUTY
+		                                             : CENSUS_DUTY;
 
 		sampler->in_census = false;
 		sampler->census_due_s = now_s() + sampler->census_cpu_s * (1 / duty - 1);
+		/* Only the first census reads all of a huge heap, and the opening starts after it.
+		 */
+		if (!sampler->has_census && sampler->census_cpu_s > LONG_CENSUS_S) {
+			sampler->census_due_s = 0;
+			sampler->hurried_s = now_s();
+		}
+		sampler->has_census = true;
 		return sampler__take(sampler, tree);
 	}
 	/* A huge heap must not hold up the ledger. */

@@ -1,22 +1,23 @@
 /* Takes a job's samples, as often as memtrace's own share of a CPU allows. */
 #pragma once
 
-#include "trace/tree.h"
+#include "trace/books.h"
 
 struct sampler {
 	double started_s, hurried_s;
-	double sample_due_s, census_due_s, shared_due_s;
-	bool in_census;
+	double sample_due_s, census_due_s;
+	bool in_census, has_census;
 	double census_cpu_s;
-	int64_t double_counted_bytes;
-	size_t processes;
-	double lost_s; /* what reading has cost the job, until the caller takes it */
+	struct books books;
 };
 
 /* Works for a few milliseconds at most. Returns a sample when one is complete, or NULL. */
 struct sample *sampler__work(struct sampler *sampler, struct tree *tree);
 /* Samples as closely as at the start for a while, unless that was done lately. */
 void sampler__hurry(struct sampler *sampler);
+bool sampler__is_hurried(const struct sampler *sampler);
+/* Puts the next sample off, if this one and its analysis took long. */
+void sampler__pace(struct sampler *sampler, double cpu_s);
 /* When there will be work again. */
 double sampler__due_s(const struct sampler *sampler);
 /* Takes a sample now, without waiting for a census. */

@@ -1,22 +1,53 @@
 #include "trace/survivors.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* Each costs a read of the target at every census. */
-#define MOST_PER_CLASS 256
-#define POOR_CATCH     (1.0 / 3)
-#define STALE_S        300
+#define MOST_PER_ACCOUNT 256
+#define POOR_CATCH       (1.0 / 3)
+#define STALE_S          300
+
+static bool has_content(const struct survivor *survivor)
+{
+	return account_family(survivor->account) == FAMILY_HEAP ||
+	       survivor->account == ACCOUNT_SHARED;
+}
 
 /* The first words are often reference counts, which change in a block that stays. */
-static uint64_t fingerprint_of(const struct process *process, const struct survivor *survivor)
+static uint64_t fingerprint_of(const struct terrain *terrain, const struct survivor *survivor)
 {
-	uint64_t words[8] = {0}, skipped = survivor->bytes >= 32 ? 16 : 0, hash = 0;
+	uint64_t words[8] = {0}, skipped = survivor->block.bytes >= 32 ? 16 : 0, hash = 0;
+	const struct region *region = maps__find(terrain->maps, survivor->address);
 
-	process__read_some(process, survivor->address + skipped, words,
-	                   MIN(survivor->bytes - skipped, sizeof(words)));
+	if (survivor->account == ACCOUNT_SHARED)
+		return region ? region->inode : 0;
+	process__read_some(terrain->process, survivor->address + skipped, words,
+	                   MIN(survivor->block.bytes - skipped, sizeof(words)));
 	for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
 		hash = hash_mix(hash, words[i]);
 	return hash;
+}
+
+/* A mapping's detail becomes the part of it that is memory. Returns whether the block is still
+ * there. */
+static bool measure(const struct terrain *terrain, struct survivor *survivor)
+{
+	uint64_t page;
+
+	switch (account_family(survivor->account)) {
+	case FAMILY_MAPPING:
+		survivor->block.detail =
+			terrain__own_bytes(terrain, survivor->address, &survivor->block);
+		return maps__find(terrain->maps, survivor->address);
+	case FAMILY_HEAP:
+		return maps__find(terrain->maps, survivor->address);
+	case FAMILY_FAULT:
+		maps__read_pages(terrain->process, survivor->address, &page, 1);
+		return page & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED);
+	default:
+		return true;
+	}
 }
 
 static int compare_addresses(const void *left, const void *right)
@@ -38,38 +69,40 @@ static void keep_if(GArray *survivors, bool (*keeps)(struct survivor *, const vo
 
 static bool is_not_replaced(struct survivor *survivor, const void *replaced)
 {
-	return !((const bool *)replaced)[survivor->size_class];
+	return !((const bool *)replaced)[survivor->account];
 }
 
-void survivors__add_window(GArray *kept, GArray *found, const struct process *process,
+void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
                            double progress_s, double now)
 {
-	double old_per_s[SIZE_CLASSES] = {0};
-	size_t counts[SIZE_CLASSES] = {0}, passed[SIZE_CLASSES] = {0};
-	bool replaced[SIZE_CLASSES];
+	double old_per_s[ACCOUNTS] = {0}, bytes[ACCOUNTS] = {0}, passed[ACCOUNTS] = {0};
+	bool replaced[ACCOUNTS];
 
 	array_for_each (struct survivor, survivor, kept)
 		if (now - survivor->found_s < STALE_S && !survivor->has_changed)
-			old_per_s[survivor->size_class] += survivor->weight_per_s;
+			old_per_s[survivor->account] +=
+				survivor->weight_per_s * (double)survivor->block.extent_bytes;
 	array_for_each (struct survivor, survivor, found)
-		counts[survivor->size_class]++;
-	for (size_t i = 0; i < SIZE_CLASSES; i++)
-		replaced[i] =
-			counts[i] && (double)counts[i] / progress_s >= POOR_CATCH * old_per_s[i];
+		bytes[survivor->account] += (double)survivor->block.extent_bytes;
+	for (size_t i = 0; i < ACCOUNTS; i++)
+		replaced[i] = bytes[i] && bytes[i] / progress_s >= POOR_CATCH * old_per_s[i];
 	keep_if(kept, is_not_replaced, replaced);
 
-	/* They come in the order of a hash table, so every so-many-th is a fair sample. */
+	/* They come in the order of a hash table, so one every so many bytes is a fair sample. */
 	array_for_each (struct survivor, survivor, found) {
-		size_t stride =
-			(counts[survivor->size_class] + MOST_PER_CLASS - 1) / MOST_PER_CLASS;
+		double own = (double)survivor->block.extent_bytes,
+		       stride = bytes[survivor->account] / MOST_PER_ACCOUNT;
+		double before = passed[survivor->account];
 
-		if (!replaced[survivor->size_class] || !stride ||
-		    passed[survivor->size_class]++ % stride)
+		passed[survivor->account] += own;
+		if (!replaced[survivor->account] ||
+		    floor(before / stride + 0.5) == floor((before + own) / stride + 0.5) ||
+		    !measure(terrain, survivor))
 			continue;
-		survivor->weight_per_s = (double)stride / progress_s;
+		survivor->weight_per_s = fmax(stride / own, 1) / progress_s;
 		survivor->found_s = now;
-		if (survivor->size_class != MAPPED_CLASS)
-			survivor->fingerprint = fingerprint_of(process, survivor);
+		if (has_content(survivor))
+			survivor->fingerprint = fingerprint_of(terrain, survivor);
 		g_array_append_val(kept, *survivor);
 	}
 	g_array_sort(kept, compare_addresses);
@@ -80,9 +113,9 @@ GArray *survivors__roll(const GArray *kept)
 	GArray *roll = array_of(struct roll_call);
 
 	array_for_each (struct survivor, survivor, kept) {
-		struct roll_call call = {survivor->address, survivor->extent_bytes, false};
+		struct roll_call call = {survivor->address, survivor->block.extent_bytes, false};
 
-		if (survivor->size_class != MAPPED_CLASS)
+		if (account_is_chunks(survivor->account))
 			g_array_append_val(roll, call);
 	}
 	return roll;
@@ -90,8 +123,7 @@ GArray *survivors__roll(const GArray *kept)
 
 struct check {
 	const GArray *roll;
-	const struct process *process;
-	const struct maps *maps;
+	const struct terrain *terrain;
 };
 
 static bool is_still_there(struct survivor *survivor, const void *context)
@@ -102,41 +134,40 @@ static bool is_still_there(struct survivor *survivor, const void *context)
 	                                   sizeof(*call), compare_addresses)
 				 : NULL;
 
-	if (call && call->gone && call->chunk_bytes == survivor->extent_bytes)
+	if ((call && call->gone && call->chunk_bytes == survivor->block.extent_bytes) ||
+	    !measure(check->terrain, survivor))
 		return false;
-	if (!maps__find(check->maps, survivor->address))
-		return false;
-	if (survivor->size_class != MAPPED_CLASS && !survivor->has_changed)
+	if (has_content(survivor) && !survivor->has_changed)
 		survivor->has_changed =
-			fingerprint_of(check->process, survivor) != survivor->fingerprint;
-	return true;
+			fingerprint_of(check->terrain, survivor) != survivor->fingerprint;
+	/* Another segment is mapped there now. */
+	return !(survivor->has_changed && survivor->account == ACCOUNT_SHARED);
 }
 
-void survivors__check(GArray *kept, const GArray *roll, const struct process *process,
-                      const struct maps *maps)
+void survivors__check(GArray *kept, const GArray *roll, const struct terrain *terrain)
 {
-	keep_if(kept, is_still_there, &(struct check){roll, process, maps});
+	keep_if(kept, is_still_there, &(struct check){roll, terrain});
 }
 
-void survivors__to_holdings(const GArray *kept, const struct process *process, GArray *holdings)
+void survivors__to_holdings(const GArray *kept, GArray *holdings)
 {
 	array_for_each (struct survivor, survivor, kept) {
-		bool is_mapping = survivor->size_class == MAPPED_CLASS;
-		double bytes_per_s = survivor->weight_per_s * (double)survivor->extent_bytes;
+		const struct block *block = &survivor->block;
+		double bytes_per_s = survivor->weight_per_s * (double)block->extent_bytes;
 		struct holding holding = {
 			.stack = survivor->stack,
-			.size_class = survivor->size_class,
-			.bytes = (int64_t)survivor->bytes,
+			.account = survivor->account,
+			.bytes = (int64_t)block->bytes,
 			.count = 1,
-			.resident_bytes = (int64_t)(is_mapping ? maps__resident_bytes(
-									 process, survivor->address,
-									 survivor->extent_bytes)
-		                                               : survivor->bytes),
+			.resident_bytes =
+				(int64_t)(account_family(survivor->account) == FAMILY_MAPPING
+		                                  ? block->detail
+		                                  : block->bytes),
+			.room_bytes = (int64_t)survivor->room_bytes,
 			.seen_bytes_per_s = bytes_per_s,
 			.unchanged_bytes_per_s = survivor->has_changed ? 0 : bytes_per_s,
 		};
 
 		g_array_append_val(holdings, holding);
 	}
-	holdings__normalize(holdings);
 }

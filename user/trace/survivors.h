@@ -1,12 +1,15 @@
-/* The blocks that outlived a window, followed afterwards without any probe. */
+/* What outlived a window, followed afterwards without any probe. */
 #pragma once
 
-#include "target/census.h"
+#include "trace/terrain.h"
 
 struct survivor {
-	uint64_t address, bytes, extent_bytes;
-	uint32_t size_class;
+	uint64_t address;
+	uint32_t account;
+	struct block block;
+	uint64_t room_bytes;
 	const struct stack *stack;
+
 	double weight_per_s; /* how many such blocks a second it stands for */
 	double found_s;
 	uint64_t fingerprint;
@@ -15,15 +18,14 @@ struct survivor {
 
 /*
  * Merges a window's survivors, which need only their first five fields, into the kept ones. For
- * each size class, the new ones replace the old unless they are a much poorer catch.
+ * each account, the new ones replace the old unless they are a much poorer catch.
  */
-void survivors__add_window(GArray *kept, GArray *found, const struct process *process,
+void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
                            double progress_s, double now);
 
 /* Returns the struct roll_call for a census. */
 GArray *survivors__roll(const GArray *kept);
-/* Drops those that the census or the regions show to be gone, and notes which have changed. */
-void survivors__check(GArray *kept, const GArray *roll, const struct process *process,
-                      const struct maps *maps);
+/* Drops those that the census or the terrain show to be gone, and notes which have changed. */
+void survivors__check(GArray *kept, const GArray *roll, const struct terrain *terrain);
 
-void survivors__to_holdings(const GArray *kept, const struct process *process, GArray *holdings);
+void survivors__to_holdings(const GArray *kept, GArray *holdings);

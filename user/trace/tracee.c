@@ -1,39 +1,68 @@
 #include "trace/tracee.h"
 
+#include "target/environment.h"
 #include "trace/survivors.h"
 #include "trace/tracked.h"
 
-static void refresh(struct tracee *tracee)
-{
-	const struct python_runtime *python;
+/* An import loads libraries by the hundred, and following them may take this part of a CPU. */
+#define LOADER_DUTY 0.1
 
-	maps__free(tracee->maps);
-	tracee->maps = maps__read(tracee->process);
-	python = resolver__python(tracee->resolver, tracee->maps);
-	tracee->has_unknown_python = python->is_present && !python->layout;
-	if (python->layout)
-		probes__shared(tracee->probes)->python = python->layout->offsets;
-	probes__refresh(tracee->probes, catalog__modules(tracee->toolkit->catalog), tracee->maps);
+static bool has(const struct tracee *tracee, function_set set)
+{
+	return probes__available(tracee->probes) & set;
 }
 
-struct tracee *tracee__new(struct toolkit *toolkit, struct process *process, bool is_exact)
+static char *variable(const struct tracee *tracee, const char *name)
+{
+	return environment__get(catalog__modules(tracee->toolkit->catalog), tracee->process,
+	                        tracee->terrain.maps, name);
+}
+
+static void read_environment(struct tracee *tracee)
+{
+	g_autofree char *rank = variable(tracee, "RANK"), *visible = NULL;
+	gint64 number;
+
+	tracee->rank = rank && g_ascii_string_to_signed(rank, 10, 0, INT32_MAX, &number, NULL)
+	                       ? (int)number
+	                       : -1;
+	if (!has(tracee, functions__of_family(FAMILY_CUDA)))
+		return;
+	nvml__load(&tracee->toolkit->nvml);
+	visible = variable(tracee, "CUDA_VISIBLE_DEVICES");
+	gpus__set_visible(&tracee->gpus, visible);
+}
+
+static void place_probes(struct tracee *tracee)
+{
+	const struct python_runtime *python =
+		resolver__python(tracee->resolver, tracee->terrain.maps);
+
+	tracee->has_unknown_python = python->is_present && !python->layout;
+	tracee->terrain.pool_bytes = python->pool_bytes;
+	if (python->layout)
+		probes__shared(tracee->probes)->python = python->layout->offsets;
+	probes__refresh(tracee->probes, tracee->toolkit->sites, tracee->terrain.maps);
+}
+
+struct tracee *tracee__new(struct toolkit *toolkit, const struct process *process, bool is_exact)
 {
 	struct probes *probes = probes__new(toolkit->kernel, &toolkit->prices, process);
 	struct tracee *tracee;
 
-	if (!probes) {
-		process__free(process);
+	if (!probes)
 		return NULL;
-	}
 	tracee = g_new0(struct tracee, 1);
 	tracee->toolkit = toolkit;
 	tracee->process = process;
 	tracee->probes = probes;
 	tracee->resolver = resolver__new(toolkit->catalog, process, kernel__teach, toolkit->kernel);
-	tracee->census = census__new(process);
 	tracee->survivors = array_of(struct survivor);
-	refresh(tracee);
-	tracee->collector = collector__new(process, probes, tracee->resolver, is_exact);
+	terrain__init(&tracee->terrain, process);
+	gpus__init(&tracee->gpus, process, &toolkit->nvml, probes__shared(probes));
+	place_probes(tracee);
+	read_environment(tracee);
+	tracee->collector = collector__new(&tracee->terrain, probes, tracee->resolver, is_exact);
 	return tracee;
 }
 
@@ -44,46 +73,88 @@ void tracee__free(struct tracee *tracee)
 	collector__free(tracee->collector);
 	probes__free(tracee->probes);
 	g_clear_pointer(&tracee->roll, g_array_unref);
-	maps__free(tracee->maps);
-	census__free(tracee->census);
+	terrain__clear(&tracee->terrain);
 	g_array_unref(tracee->survivors);
 	resolver__free(tracee->resolver);
-	process__free(tracee->process);
 	g_free(tracee);
+}
+
+static void refresh(struct tracee *tracee)
+{
+	tracee->layout = probes__shared(tracee->probes)->layout;
+	terrain__refresh(&tracee->terrain);
+	place_probes(tracee);
+	collector__apply(tracee->collector);
+	read_environment(tracee);
+}
+
+void tracee__follow_loader(struct tracee *tracee)
+{
+	double start_s = now_s(), start_cpu_s;
+
+	if (tracee->layout == probes__shared(tracee->probes)->layout ||
+	    start_s < tracee->layout_due_s)
+		return;
+	start_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	refresh(tracee);
+	tracee->layout_due_s =
+		start_s + MIN((clock_s(CLOCK_THREAD_CPUTIME_ID) - start_cpu_s) / LOADER_DUTY, 0.2);
+}
+
+unsigned tracee__want(struct tracee *tracee, const bool wanted[ACCOUNTS])
+{
+	bool own[ACCOUNTS];
+
+	for (size_t i = 0; i < ACCOUNTS; i++)
+		own[i] = wanted[gpus__translate(&tracee->gpus, i)];
+	return collector__want(tracee->collector, own);
+}
+
+bool tracee__take_failure(struct tracee *tracee, struct failure *failure)
+{
+	return gpus__take_failure(&tracee->gpus, tracee->resolver,
+	                          has(tracee, functions__with_action(CALL_OUT_OF_MEMORY)), failure);
 }
 
 void tracee__begin_census(struct tracee *tracee)
 {
 	refresh(tracee);
-	collector__apply(tracee->collector);
 	g_clear_pointer(&tracee->roll, g_array_unref);
 	tracee->roll = survivors__roll(tracee->survivors);
-	census__begin(tracee->census, tracee->maps, tracee->roll);
+	census__begin(tracee->terrain.census, tracee->terrain.maps, tracee->terrain.pool_bytes,
+	              tracee->roll);
 }
 
-void tracee__describe(struct tracee *tracee, struct sample *sample)
+static const char *trouble_of(const struct tracee *tracee)
 {
-	struct process_sample *out =
-		sample__add_process(sample, tracee->process->pid, tracee->process->generation);
-	struct tracked_source tracked = {
-		.process = tracee->process,
-		.probes = tracee->probes,
-		.resolver = tracee->resolver,
-		.census = tracee->census,
-		.has_heap = collector__stays_on(tracee->collector, FAMILY_HEAP),
-		.has_mappings = collector__stays_on(tracee->collector, FAMILY_MAPPING),
-	};
-	const char *trouble = probes__trouble(tracee->probes);
+	if (probes__trouble(tracee->probes))
+		return probes__trouble(tracee->probes);
+	if (tracee->has_unknown_python)
+		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
+		       "frames only.";
+	if (tracee->gpus.is_guessing)
+		return "A thread chose its GPU before the attach, so its CUDA calls may be shown "
+		       "under the wrong one.";
+	return NULL;
+}
 
-	if (tracee->roll && census__is_done(tracee->census)) {
-		out->heap = g_memdup2(census__counts(tracee->census), sizeof(*out->heap));
-		survivors__check(tracee->survivors, tracee->roll, tracee->process, tracee->maps);
+void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
+                      struct sample *sample)
+{
+	struct tracked_source tracked = {&tracee->terrain, tracee->probes, tracee->resolver,
+	                                 tracee->collector, own_bytes};
+
+	if (tracee->roll && census__is_done(tracee->terrain.census)) {
+		out->heap = census__counts(tracee->terrain.census);
+		survivors__check(tracee->survivors, tracee->roll, &tracee->terrain);
 		g_clear_pointer(&tracee->roll, g_array_unref);
 	}
 	tracked__to_holdings(&tracked, out->tracked);
-	survivors__to_holdings(tracee->survivors, tracee->process, out->survivors);
-	if (!trouble && tracee->has_unknown_python)
-		trouble = "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
-			  "frames only.";
-	out->trouble = g_intern_string(trouble);
+	survivors__to_holdings(tracee->survivors, out->survivors);
+	gpus__describe(&tracee->gpus, tracee->collector, out, sample);
+	holdings__normalize(out->tracked);
+	holdings__normalize(out->survivors);
+	out->rank = tracee->rank;
+	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
+	out->trouble = g_intern_string(trouble_of(tracee));
 }

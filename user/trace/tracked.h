@@ -1,17 +1,15 @@
-/* Reads the kernel's totals per stack, for the families whose probes stay on. */
+/* Reads what each stack holds, for the families whose probes stay on. */
 #pragma once
 
-#include "probe/probes.h"
-#include "stack/resolver.h"
-#include "target/census.h"
+#include "trace/collector.h"
 
 struct tracked_source {
-	const struct process *process;
+	const struct terrain *terrain;
 	const struct probes *probes;
 	struct resolver *resolver;
-	const struct census *census;
-	bool has_heap, has_mappings;
+	const struct collector *collector;
+	GHashTable *own_bytes; /* of each process of the job, by pid */
 };
 
-/* Appends struct holding, and normalizes them. */
+/* Appends struct holding. */
 void tracked__to_holdings(const struct tracked_source *source, GArray *holdings);

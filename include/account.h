@@ -1,0 +1,91 @@
+/* The accounts in which growth is measured and blamed, and the probes that serve each. */
+#pragma once
+
+#include "size_class.h"
+
+#define MAX_GPUS 16
+/* A thread chose its device before the attach, or never did. */
+#define UNKNOWN_GPU MAX_GPUS
+#define GPU_SLOTS   (MAX_GPUS + 1)
+
+/* The first SIZE_CLASSES accounts are private mappings and the sizes of glibc's chunks. */
+enum account {
+	ACCOUNT_SHARED = SIZE_CLASSES, /* files in memory that are mapped or open */
+	ACCOUNT_FOREIGN,               /* blocks of an allocator that has no census */
+	ACCOUNT_PINNED,
+	ACCOUNT_REGISTERED, /* pinned after it was allocated */
+	ACCOUNT_THREADS,
+	ACCOUNT_CHILDREN,
+	ACCOUNT_WRITTEN, /* the other files in tmpfs */
+
+	/* Pages that were touched, by where they lie. */
+	ACCOUNT_PYTHON,
+	ACCOUNT_FILLING,
+	ACCOUNT_FILLING_SHARED,
+	ACCOUNT_TOUCHED, /* in a new mapping */
+	ACCOUNT_COPIED,
+
+	/* Totals that no stack holds. */
+	ACCOUNT_ANONYMOUS,
+	ACCOUNT_FILE_CACHE,
+	ACCOUNT_DESCRIPTORS,
+	ACCOUNT_UNKNOWN_FREES, /* of CUDA memory from before the attach */
+
+	/* These have one account for each GPU. */
+	ACCOUNT_CUDA,
+	ACCOUNT_TENSORS = ACCOUNT_CUDA + GPU_SLOTS,
+	ACCOUNT_RESERVED = ACCOUNT_TENSORS + GPU_SLOTS, /* by PyTorch's cache */
+	ACCOUNT_GAP = ACCOUNT_RESERVED + GPU_SLOTS,     /* reserved, and not allocated */
+	ACCOUNT_GPU_USED = ACCOUNT_GAP + GPU_SLOTS,
+	ACCOUNTS = ACCOUNT_GPU_USED + GPU_SLOTS,
+};
+
+/* A power of two, so that the verifier can bound an index. */
+#define ACCOUNT_ROOM 512
+_Static_assert(ACCOUNTS <= ACCOUNT_ROOM, "too many accounts");
+
+/* A thread or a child counts as this much until its real memory is known. */
+#define NOMINAL_BYTES (1 << 20)
+
+/* A family's probes make sense only together: an allocation must not be seen without its free. */
+enum family {
+	FAMILY_HEAP,
+	FAMILY_MAPPING,
+	FAMILY_CUDA,
+	FAMILY_TENSOR,
+	FAMILY_SPAWN,
+	FAMILY_FAULT,
+	FAMILY_FILE,
+	FAMILY_RARE, /* always on */
+	FAMILIES,
+};
+
+static inline __attribute__((always_inline)) enum family account_family(__u32 account)
+{
+	if (account == MAPPED_CLASS || account == ACCOUNT_SHARED)
+		return FAMILY_MAPPING;
+	if (account <= ACCOUNT_FOREIGN)
+		return FAMILY_HEAP;
+	if (account <= ACCOUNT_REGISTERED)
+		return FAMILY_CUDA;
+	if (account <= ACCOUNT_CHILDREN)
+		return FAMILY_SPAWN;
+	if (account == ACCOUNT_WRITTEN)
+		return FAMILY_FILE;
+	if (account <= ACCOUNT_COPIED)
+		return FAMILY_FAULT;
+	if (account < ACCOUNT_CUDA || account >= ACCOUNT_RESERVED)
+		return FAMILY_RARE;
+	return account < ACCOUNT_TENSORS ? FAMILY_CUDA : FAMILY_TENSOR;
+}
+
+static inline int account_is_chunks(__u32 account)
+{
+	return account != MAPPED_CLASS && account < SIZE_CLASSES;
+}
+
+/* Returns -1 for the host's accounts. */
+static inline int account_gpu(__u32 account)
+{
+	return account < ACCOUNT_CUDA ? -1 : (int)(account - ACCOUNT_CUDA) % GPU_SLOTS;
+}

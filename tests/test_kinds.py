@@ -1,0 +1,142 @@
+"""Every kind of growth, across the process tree."""
+
+import os
+import shutil
+import sys
+import tempfile
+
+import pytest
+from harness import BUILD, JOBS, host_of, marked_line, summary
+
+JOB = JOBS / "growth.py"
+KIB, MIB = 1 << 10, 1 << 20
+
+
+def blames(report, mark):
+    sites = [finding["site"] or {} for finding in report["findings"]]
+    return any((s.get("file"), s.get("line")) == (str(JOB), marked_line(JOB, mark)) for s in sites)
+
+
+def check_top(tracer, mark, kind, space, bytes_per_s=None):
+    report = tracer.until(lambda r: blames(r, mark) and not r["waiting_for"])
+    top = report["findings"][0]
+    assert blames({"findings": [top]}, mark), summary(report)
+    assert (report["verdict"], top["kind"], top["space"]) == ("growing", kind, space)
+    assert top["whole_stack_share"] >= 0.99
+    if bytes_per_s:
+        assert top["bytes_per_s"] == pytest.approx(bytes_per_s, rel=0.3), summary(report)
+    return report, top
+
+
+@pytest.mark.parametrize(
+    "case, space, bytes_per_s",
+    [
+        ("small_objects", "python", 100 * 200 * (64 + 2 * 32)),
+        pytest.param("raw_mappings", "mapping", 3200 * KIB, marks=pytest.mark.core),
+        ("replaced_block", "mapping", 2000 * KIB),
+        ("threads", "process", None),
+        ("busy_threads", "process", 20 * 200 * KIB),
+        ("processes", "process", None),
+    ],
+)
+def test_live(start, trace, case, space, bytes_per_s):
+    check_top(trace(start(sys.executable, JOB, case)), case, "live", space, bytes_per_s)
+
+
+def test_two_leaks_ten_times_apart(start, trace):
+    tracer = trace(start(sys.executable, JOB, "two_leaks"))
+    report = tracer.until(lambda r: blames(r, "larger") and blames(r, "smaller"))
+    rates = [finding["bytes_per_s"] for finding in report["findings"][:2]]
+    assert rates == pytest.approx([3000 * KIB, 300 * KIB], rel=0.3)
+
+
+def test_files_in_a_tmpfs_that_will_be_full(start, trace):
+    small = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=300m shm /dev/shm && exec "$@"']
+    tracer = trace(start(*small, "sh", sys.executable, JOB, "tmpfs_files", "/dev/shm"))
+    report, _ = check_top(tracer, "tmpfs_files", "shared", "shm", 1600 * KIB)
+    assert (host_of(report)["limit_kind"], host_of(report)["limit_bytes"]) == ("tmpfs", 300 * MIB)
+    assert host_of(report)["growth_bytes_per_s"] == pytest.approx(1600 * KIB, rel=0.3)
+    assert any("/dev/shm will be full" in note for note in report["notes"])
+
+
+def test_segments_that_will_use_up_the_descriptors(start, trace):
+    tracer = trace(start(sys.executable, JOB, "segments"))
+    check_top(tracer, "segments", "shared", "shm", 1600 * KIB)
+    tracer.until(lambda r: any("limit of 4000 open files" in note for note in r["notes"]))
+
+
+@pytest.mark.parametrize("case", ["filling", "filling_huge_pages"])
+def test_filling_says_where_it_will_stop(start, trace, case):
+    tracer = trace(start(sys.executable, JOB, case))
+    report, top = check_top(tracer, "filling", "filling", "mapping", 3200 * KIB)
+    assert top["remaining_bytes"] + top["bytes"] == pytest.approx(400 * MIB, rel=0.2)
+    assert host_of(report)["seconds_to_limit"] is None
+
+
+def test_copied(start, trace):
+    target = start(sys.executable, JOB, "copied")
+    _, top = check_top(trace(target), "copied", "copied", "mapping")
+    assert target.pid not in top["pids"]
+    assert "reference count" in top["advice"]
+
+
+def test_file_cache_is_named_and_harmless(start, trace):
+    # Not the usual temporary folder, which may be a tmpfs.
+    folder = tempfile.mkdtemp(dir=BUILD)
+    try:
+        tracer = trace(start(sys.executable, JOB, "file_cache", folder))
+        report = tracer.until(lambda r: r["verdict"] != "undecided")
+    finally:
+        shutil.rmtree(folder)
+    (finding,) = report["findings"]
+    assert (report["verdict"], finding["kind"]) == ("steady", "file-cache")
+    assert finding["file"] == f"{folder}/table.bin"
+    assert "harmless" in finding["advice"]
+
+
+@pytest.mark.parametrize(
+    "case", ["spawned_worker", pytest.param("detached_helper", marks=pytest.mark.core)]
+)
+def test_a_leak_in_a_descendant(start, trace, case):
+    target = start(sys.executable, JOB, case)
+    tracer = trace(target)
+    target.tell()
+    _, top = check_top(tracer, "heap", "live", "heap", 2000 * KIB)
+    assert len(top["pids"]) == 1 and target.pid not in top["pids"]
+
+
+@pytest.mark.parametrize("case", ["epoch_workers", "warming_cache"])
+def test_what_is_bounded_is_never_called_growing(start, trace, case):
+    report = trace(start(sys.executable, JOB, case)).until(lambda r: r["verdict"] != "undecided")
+    assert (report["verdict"], report["findings"]) == ("steady", []), summary(report)
+
+
+def test_a_finding_is_withdrawn_when_its_memory_comes_back(start, trace):
+    tracer = trace(start(sys.executable, JOB, "comes_back"))
+    tracer.until(lambda r: blames(r, "heap"))
+    assert tracer.until(lambda r: r["verdict"] == "steady")["findings"] == []
+
+
+def test_unclosed_figures_get_their_advice(start, trace):
+    report = trace(start(sys.executable, JOB, "figures")).until(lambda r: blames(r, "figures"))
+    assert any("plt.close" in (finding["advice"] or "") for finding in report["findings"])
+
+
+def test_a_neighbours_growth_is_said_to_be_so(start, trace, limited):
+    prefix = limited(2 << 30)
+    start(*prefix, sys.executable, JOB, "two_leaks")
+    tracer = trace(start(*prefix, sys.executable, JOB, "idle"))
+    report = tracer.until(lambda r: any("neighbour" in note for note in r["notes"]))
+    assert (report["verdict"], report["findings"]) == ("steady", [])
+
+
+def test_one_rank_of_a_torchrun_job_stands_out(start, trace):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    tracer = trace(start(*torchrun, *local, JOBS / "ranks.py", env=environment))
+    report = tracer.until(lambda r: r["findings"] and not r["waiting_for"])
+    top = report["findings"][0]
+    assert top["site"]["line"] == marked_line(JOBS / "ranks.py"), summary(report)
+    assert [process["rank"] for process in top["processes"]] == [1]
+    assert len(report["job"]["pids"]) == 7

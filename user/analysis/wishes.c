@@ -1,0 +1,95 @@
+/* Decides which stacks the next window should take. */
+#include <math.h>
+
+#include "analysis/inquiry.h"
+#include "base/units.h"
+
+static struct wish *wish_of(struct report *report, uint32_t generation)
+{
+	array_for_each (struct wish, wish, report->wishes)
+		if (wish->generation == generation)
+			return wish;
+	g_array_append_vals(report->wishes, &(struct wish){.generation = generation}, 1);
+	return &g_array_index(report->wishes, struct wish, report->wishes->len - 1);
+}
+
+void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
+                 struct report *report)
+{
+	struct wish *wish = wish_of(report, study->process->generation);
+	double missing = 0, blamed[ACCOUNTS] = {0};
+	bool is_unexplained;
+
+	/* The accounts without a total of their own are all given the same remainder. */
+	for (size_t i = 0; i < ACCOUNTS; i++)
+		if (account_gpu(i) == gpu)
+			missing = account_is_chunks(i)
+			                  ? missing + study->missing_bytes_per_s[i]
+			                  : fmax(missing, study->missing_bytes_per_s[i]);
+	array_for_each (struct suspect, suspect, study->suspects)
+		blamed[suspect->holding->account] += suspect->blamed_bytes_per_s;
+	is_unexplained = missing > MINOR_SHARE * whole_bytes_per_s;
+	wish->is_unexplained |= is_unexplained;
+	wish->is_major |= missing > MAJOR_SHARE * whole_bytes_per_s;
+	/* Stacks are dear, so accounts that hardly matter are left out. */
+	for (size_t i = 0; i < ACCOUNTS; i++) {
+		double own = study->missing_bytes_per_s[i];
+		bool is_of_rest =
+			account_is_chunks(i) && !study->growth.accounts[i].trend.is_rising;
+
+		if (account_gpu(i) != gpu)
+			continue;
+		if (!is_unexplained)
+			wish->accounts[i] = own + blamed[i] > FINDING_SHARE * whole_bytes_per_s;
+		else
+			wish->accounts[i] = is_of_rest ? own * SIZE_CLASSES > 0.1 * missing
+			                               : own > FINDING_SHARE * missing;
+	}
+}
+
+static char *describe_wait(uint32_t account, double bytes_per_s)
+{
+	struct spelled rate = units__bytes(bytes_per_s);
+
+	if (account_is_chunks(account))
+		return g_strdup_printf(
+			"blocks of about %s grow by %s/s; waiting to see one allocated",
+			units__bytes((double)size_class_min_bytes(account)).text, rate.text);
+	if (account_gpu(account) >= 0)
+		return g_strdup_printf("gpu:%d grows by %s/s; waiting to see it allocated",
+		                       account_gpu(account), rate.text);
+	if (account == ACCOUNT_PYTHON)
+		return g_strdup_printf("Python's small objects grow by %s/s; waiting to see a line "
+		                       "fill a page with them",
+		                       rate.text);
+	return g_strdup_printf("%s/s have no stack yet; waiting to see them allocated or touched",
+	                       rate.text);
+}
+
+void wishes__explain(const struct inquiry *inquiry)
+{
+	struct report *report = inquiry->report;
+	double most_share = MAJOR_SHARE;
+
+	array_for_each (struct study, study, inquiry->studies) {
+		for (size_t i = MAPPED_CLASS + 1; !study->process->trouble && i < ACCOUNTS; i++) {
+			const struct resource *resource =
+				study->missing_bytes_per_s[i] > 0
+					? report__resource(report, account_gpu(i))
+					: NULL;
+			double missing = study->missing_bytes_per_s[i], whole;
+
+			if (!resource || !resource->is_growing ||
+			    (i == ACCOUNT_WRITTEN && report->findings->len))
+				continue;
+			whole = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
+			if (account_is_chunks(i))
+				whole = study->is_growing ? study->live_bytes_per_s : INFINITY;
+			if (missing <= most_share * fmax(whole, missing))
+				continue;
+			most_share = missing / fmax(whole, missing);
+			g_free(report->waiting_for);
+			report->waiting_for = describe_wait(i, missing);
+		}
+	}
+}

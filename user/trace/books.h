@@ -1,0 +1,22 @@
+/* The kernel's and the driver's count of a job's memory, in which what is shared counts once. */
+#pragma once
+
+#include "trace/tree.h"
+
+struct books {
+	double sharing_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
+	int64_t common_bytes; /* the anonymous pages that several of its processes have */
+	int64_t tmpfs_bytes;
+	GArray *first_mounts;
+	struct limit tmpfs_limit;
+	const char *tmpfs_path;
+	double lost_s; /* what reading has cost the job, until the caller takes it */
+};
+
+void books__clear(struct books *books);
+/* Makes everything due. */
+void books__hurry(struct books *books);
+
+/* Fills in a sample. What is dear to read is read more often while is_hurried. */
+void books__fill(struct books *books, const struct tree *tree, bool is_hurried,
+                 struct sample *sample);

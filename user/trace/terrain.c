@@ -1,0 +1,66 @@
+#include "trace/terrain.h"
+
+#include "target/pools.h"
+#include "target/tmpfs.h"
+
+#define ROTATION_S 4.0
+
+void terrain__init(struct terrain *terrain, const struct process *process)
+{
+	*terrain = (struct terrain){
+		.process = process,
+		.maps = maps__read(process),
+		.older = {maps__read(process), maps__read(process)},
+		.rotated_s = now_s(),
+		.census = census__new(process),
+		.mounts = tmpfs__mounts(process),
+	};
+}
+
+void terrain__clear(struct terrain *terrain)
+{
+	g_array_unref(terrain->mounts);
+	census__free(terrain->census);
+	maps__free(terrain->older[0]);
+	maps__free(terrain->older[1]);
+	maps__free(terrain->maps);
+}
+
+void terrain__refresh(struct terrain *terrain)
+{
+	struct maps *previous = terrain->maps, *maps = maps__read(terrain->process);
+
+	if (!maps->regions->len) {
+		maps__free(maps);
+		return;
+	}
+	terrain->maps = maps;
+	if (now_s() < terrain->rotated_s + ROTATION_S) {
+		maps__free(previous);
+		return;
+	}
+	terrain->rotated_s = now_s();
+	maps__free(terrain->older[0]);
+	terrain->older[0] = terrain->older[1];
+	terrain->older[1] = previous;
+}
+
+uint64_t terrain__own_bytes(const struct terrain *terrain, uint64_t address,
+                            const struct block *mapping)
+{
+	const struct region *region = maps__find(terrain->maps, address);
+	struct pool pool;
+
+	/* A mapping that is newer than the regions is taken at its word. */
+	if (mapping->account == ACCOUNT_SHARED)
+		return !region || tmpfs__holds(terrain->mounts, region->device)
+		               ? mapping->extent_bytes
+		               : 0;
+	/* Whoever made an allocator open another heap or arena is not the cause of what it holds.
+	 */
+	if (mapping->flags & BLOCK_IS_STACK || census__covers(terrain->census, address) ||
+	    pools__read(terrain->process, terrain->pool_bytes, address + terrain->pool_bytes - 1,
+	                &pool))
+		return 0;
+	return maps__resident_bytes(terrain->process, address, mapping->extent_bytes);
+}
