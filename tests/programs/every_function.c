@@ -30,7 +30,7 @@ static void *aligned(size_t alignment, size_t bytes)
 	return posix_memalign(&block, alignment, bytes) ? NULL : block;
 }
 
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc, clang-analyzer-optin.portability.UnixAPI) */
+/* NOLINTBEGIN(clang-analyzer-optin.portability.UnixAPI) */
 KEEPS(by_malloc, malloc(101))
 KEEPS(by_malloc_of_nothing, malloc(0))
 KEEPS(by_mapped_malloc, malloc(300000))
@@ -89,7 +89,7 @@ static SITE void *keeps_nothing(void)
 	munmap(by_mremap(), 5 * PAGE);
 	return NULL;
 }
-/* NOLINTEND(clang-analyzer-unix.Malloc, clang-analyzer-optin.portability.UnixAPI) */
+/* NOLINTEND(clang-analyzer-optin.portability.UnixAPI) */
 
 static void *(*const sites[])(void) = {
 	by_malloc,

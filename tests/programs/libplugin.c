@@ -3,5 +3,6 @@
 
 SITE void *plugin_keep(size_t bytes)
 {
+
 	return used(malloc(bytes)); /* culprit */
 }

@@ -117,7 +117,20 @@ TEST(growth_that_has_ended_is_withdrawn)
 	}
 }
 
-RUN_TESTS(CASE(a_line_gives_its_rate), CASE(steps_give_their_mean_rate),
-          CASE(a_rising_floor_is_found_under_a_sawtooth), CASE(slow_growth_is_found_in_minutes),
-          CASE(noise_and_short_cycles_never_rise), CASE(one_step_never_rises),
-          CASE(growth_that_has_ended_is_withdrawn))
+TEST(a_warming_cache_levels_off_and_a_leak_does_not)
+{
+	for (int i = 0; i < ROUNDS; i++) {
+		double settle_s = g_random_double_range(4, 60);
+		struct trend cache =
+			observe((struct shape){1e6, .settle_s = settle_s}, 2.5 * settle_s, NULL);
+
+		assert_true(cache.is_rising && cache.levels_off);
+		assert_near(cache.remaining_bytes, 1e6 * settle_s * exp(-2.5), 0.5);
+		assert_false(observe((struct shape){1e6, .noise_bytes = 1e6}, 30, NULL).levels_off);
+	}
+}
+
+RUN_TESTS(CASE(a_warming_cache_levels_off_and_a_leak_does_not), CASE(a_line_gives_its_rate),
+          CASE(steps_give_their_mean_rate), CASE(a_rising_floor_is_found_under_a_sawtooth),
+          CASE(slow_growth_is_found_in_minutes), CASE(noise_and_short_cycles_never_rise),
+          CASE(one_step_never_rises), CASE(growth_that_has_ended_is_withdrawn))

@@ -14,7 +14,8 @@ struct host {
 	double bytes_per_s; /* the ledger's slope, whether or not it is a rise */
 	struct resource resource;
 	struct findings *findings;
-	double common_per_s;  /* of what the processes have in common */
+	double common_per_s; /* of what the processes have in common */
+	double retained_per_s;
 	double largest_per_s; /* of the growth that is sure */
 	double spare_per_s;   /* of the ledger's growth, what has no finding yet */
 };
@@ -65,19 +66,26 @@ static double add_common(struct host *host, enum kind kind, const uint32_t *acco
 
 /*
  * Free chunks are resident only as far as the ledger has growth left over for them. Large
- * temporaries can hide their rise, and then the heap's drift stands in, but never as the top
- * finding.
+ * temporaries make them noisy, so they outrank what is sure only by more than their noise. If the
+ * noise hides their rise, the heap's drift stands in.
  */
 static double add_retained(struct host *host, const struct study *study)
 {
 	const struct rise *free = &study->growth.free;
-	double heaviest_per_s = 0, bytes_per_s = free->trend.bytes_per_s;
+	double heaviest_per_s = 0, modest_per_s = 0.9 * host->largest_per_s - host->retained_per_s,
+	       bytes_per_s;
 	struct share retained;
 
-	if (!free->trend.is_rising || !host->trend.is_rising) {
+	if (free->trend.is_rising && host->trend.is_rising) {
+		double noise_per_s = free->trend.noise_bytes / free->trend.span_s;
+
+		bytes_per_s = free->trend.bytes_per_s;
+		if (bytes_per_s < fmin(modest_per_s + 2 * noise_per_s, 3 * modest_per_s))
+			bytes_per_s = fmin(bytes_per_s, modest_per_s);
+	} else {
 		free = &study->growth.heap;
-		bytes_per_s = fmin(free->trend.bytes_per_s - study->chunk_bytes_per_s,
-		                   0.9 * host->largest_per_s);
+		bytes_per_s =
+			fmin(free->trend.bytes_per_s - study->chunk_bytes_per_s, modest_per_s);
 		if (bytes_per_s * free->trend.span_s < LEAST_HOST_BYTES)
 			return 0;
 	}
@@ -99,6 +107,7 @@ static double add_retained(struct host *host, const struct study *study)
 	}
 	findings__add(host->findings, KIND_RETAINED, &retained);
 	host->spare_per_s -= retained.bytes_per_s;
+	host->retained_per_s += retained.bytes_per_s;
 	return retained.bytes_per_s;
 }
 
@@ -171,17 +180,20 @@ static void add_copied(struct host *host)
 	static const uint32_t copies[] = {ACCOUNT_COPIED, 0};
 	const struct trend *trend = &host->inquiry->common.accounts[ACCOUNT_COPIED].trend;
 	bool is_nearly_over = trend->levels_off && trend->remaining_bytes < LEAST_HOST_BYTES;
+	double found_per_s;
 
-	/* A shared page that one process gives back is borrowed no more, and is no growth. */
-	if (host->bytes_per_s <= 0 || trend->bytes_per_s * trend->span_s < LEAST_HOST_BYTES / 2)
+	if (trend->bytes_per_s * trend->span_s < LEAST_HOST_BYTES / 2)
 		return;
 	host->inquiry->is_suspect = true;
-	host->common_per_s += add_common(host, KIND_COPIED, copies, trend->bytes_per_s, true);
+	host->common_per_s += trend->bytes_per_s;
+	/* A shared page that a process gives back is borrowed no more either, and is no growth. */
+	found_per_s =
+		add_common(host, KIND_COPIED, copies, trend->bytes_per_s, host->bytes_per_s > 0);
 	note_growth(host,
 	            trend->span_s >= LEAST_HOST_SPAN_S &&
 	                    trend->bytes_per_s * trend->span_s >= LEAST_HOST_BYTES &&
 	                    !is_nearly_over,
-	            trend->bytes_per_s, trend->span_s);
+	            found_per_s, trend->span_s);
 }
 
 /* The kinds that have no total but the ledger's. */
@@ -231,7 +243,7 @@ static double add_tmpfs(struct host *host)
 
 	host->spare_per_s += closed_per_s;
 	host->inquiry->is_suspect |= held_per_s > 0 || closed_per_s > 0;
-	host->common_per_s += shared->trend.bytes_per_s + written->trend.bytes_per_s;
+	host->common_per_s += shared->trend.bytes_per_s + closed_per_s;
 	note_growth(host, is_sure(&shared->trend), held_per_s, shared->trend.span_s);
 	note_growth(host, is_sure(&written->trend), closed_per_s, written->trend.span_s);
 	if (closed_per_s > 0)
@@ -245,17 +257,15 @@ static double add_tmpfs(struct host *host)
 
 static void add_wishes(const struct host *host, double live_per_s)
 {
-	array_for_each (struct study, study, host->inquiry->studies) {
-		double whole_per_s =
-			fmax(fmax(live_per_s, host->trend.bytes_per_s), host->common_per_s);
+	double whole_per_s =
+		fmax(fmax(live_per_s, host->trend.bytes_per_s), fmax(host->common_per_s, KIB));
 
-		/* Where few live blocks pin a large heap, those few matter as much as the heap. */
-		if (study->growth.free.trend.is_rising && study->live_bytes_per_s > 0)
-			whole_per_s = fmin(whole_per_s, study->live_bytes_per_s);
+	array_for_each (struct study, study, host->inquiry->studies)
 		if (study->is_suspect || host->trend.is_rising || host->common_per_s > 0 ||
 		    study->growth.accounts[MAPPED_CLASS].trend.bytes_per_s > 64 * KIB)
 			wishes__add(study, -1, whole_per_s, host->inquiry->report);
-	}
+		else if (study->missing_bytes_per_s[ACCOUNT_WRITTEN] > 0)
+			wishes__add_one(study, ACCOUNT_WRITTEN, host->inquiry->report);
 }
 
 /* Returns the rate of the live growth that is at least suspected. */

@@ -42,5 +42,6 @@ void notes__add(const struct inquiry *inquiry);
 /* Asks for the stacks of the study's accounts on one GPU, or on the host if gpu is -1. */
 void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
                  struct report *report);
+void wishes__add_one(const struct study *study, uint32_t account, struct report *report);
 /* Says what the largest unexplained growth is waiting for. */
 void wishes__explain(const struct inquiry *inquiry);

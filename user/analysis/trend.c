@@ -71,7 +71,8 @@ static double slope_of(const struct series *series)
 {
 	const struct point *points = series->points;
 	double slopes[MOST_POINTS * MOST_POINTS / 2];
-	double least_gap_s = (points[series->count - 1].at_s - points[0].at_s) / 4;
+	double least_gap_s =
+		series->count ? (points[series->count - 1].at_s - points[0].at_s) / 4 : 0;
 	size_t count = 0;
 
 	for (size_t i = 0; i < series->count; i++)
@@ -229,6 +230,7 @@ static struct trend judge(const struct point *points, size_t count, size_t first
 	if (has_stalled(&series, values, rise) || !(climbs_cleanly(&series, values, rise) ||
 	                                            climbs_in_teeth(&series, values, thirds, rise)))
 		return trend;
+	trend.noise_bytes = noise_of(&series);
 	trend.is_sharp = rise >= 6 * deepest_fall(values, series.count);
 	trend.bytes_per_s = slope_of(&series);
 	trend.is_rising = trend.bytes_per_s > 0 && passes_earlier_highs(points, first, trend.span_s,

@@ -16,9 +16,10 @@ struct point {
 };
 
 struct trend {
-	bool is_rising; /* all through the span, and still */
-	bool is_sharp;  /* the rise is far above the noise */
-	double span_s;  /* it ends at the last point */
+	bool is_rising;     /* all through the span, and still */
+	bool is_sharp;      /* the rise is far above the noise */
+	double noise_bytes; /* the deepest fall within it */
+	double span_s;      /* it ends at the last point */
 	double bytes_per_s;
 	/* It slows down at a pace that will end it, about this much higher. */
 	bool levels_off;

@@ -17,34 +17,49 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
                  struct report *report)
 {
 	struct wish *wish = wish_of(report, study->process->generation);
-	double missing = 0, blamed[ACCOUNTS] = {0};
-	bool is_unexplained;
+	double chunks_missing = 0, chunks_whole = whole_bytes_per_s, blamed[ACCOUNTS] = {0};
+	bool wanted[ACCOUNTS] = {0}, is_unexplained = false;
 
-	/* The accounts without a total of their own are all given the same remainder. */
-	for (size_t i = 0; i < ACCOUNTS; i++)
-		if (account_gpu(i) == gpu)
-			missing = account_is_chunks(i)
-			                  ? missing + study->missing_bytes_per_s[i]
-			                  : fmax(missing, study->missing_bytes_per_s[i]);
-	array_for_each (struct suspect, suspect, study->suspects)
-		blamed[suspect->holding->account] += suspect->blamed_bytes_per_s;
-	is_unexplained = missing > MINOR_SHARE * whole_bytes_per_s;
-	wish->is_unexplained |= is_unexplained;
-	wish->is_major |= missing > MAJOR_SHARE * whole_bytes_per_s;
-	/* Stacks are dear, so accounts that hardly matter are left out. */
+	/* Where few live blocks pin a large heap, those few matter as much as the heap. */
+	if (study->growth.free.trend.is_rising && study->chunk_bytes_per_s > 0)
+		chunks_whole = fmin(chunks_whole, study->chunk_bytes_per_s);
+	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
+		chunks_missing += study->missing_bytes_per_s[i];
 	for (size_t i = 0; i < ACCOUNTS; i++) {
 		double own = study->missing_bytes_per_s[i];
-		bool is_of_rest =
-			account_is_chunks(i) && !study->growth.accounts[i].trend.is_rising;
+		double share = account_is_chunks(i) ? chunks_missing / chunks_whole
+		                                    : own / whole_bytes_per_s;
 
-		if (account_gpu(i) != gpu)
+		if (account_gpu(i) != gpu || !(own > 0 && share > MINOR_SHARE))
 			continue;
-		if (!is_unexplained)
-			wish->accounts[i] = own + blamed[i] > FINDING_SHARE * whole_bytes_per_s;
-		else
-			wish->accounts[i] = is_of_rest ? own * SIZE_CLASSES > 0.1 * missing
-			                               : own > FINDING_SHARE * missing;
+		/* Stacks are dear, so the sizes that hardly matter are left out. */
+		wanted[i] = !account_is_chunks(i) ||
+		            (study->growth.accounts[i].trend.is_rising
+		                     ? own > FINDING_SHARE * chunks_missing
+		                     : own * SIZE_CLASSES > 0.1 * chunks_missing);
+		/* A tmpfs may well be filled by someone else. */
+		wish->is_major |= share > MAJOR_SHARE && i != ACCOUNT_WRITTEN;
+		is_unexplained |= wanted[i];
 	}
+	wish->is_unexplained |= is_unexplained;
+	array_for_each (struct suspect, suspect, study->suspects)
+		blamed[suspect->holding->account] += suspect->blamed_bytes_per_s;
+	for (size_t i = 0; i < ACCOUNTS; i++)
+		if (account_gpu(i) == gpu)
+			wish->accounts[i] =
+				is_unexplained
+					? wanted[i]
+					: study->missing_bytes_per_s[i] + blamed[i] >
+						  FINDING_SHARE * (account_is_chunks(i)
+			                                                   ? chunks_whole
+			                                                   : whole_bytes_per_s);
+}
+
+void wishes__add_one(const struct study *study, uint32_t account, struct report *report)
+{
+	struct wish *wish = wish_of(report, study->process->generation);
+
+	wish->is_unexplained = wish->accounts[account] = true;
 }
 
 static char *describe_wait(uint32_t account, double bytes_per_s)
@@ -79,8 +94,7 @@ void wishes__explain(const struct inquiry *inquiry)
 					: NULL;
 			double missing = study->missing_bytes_per_s[i], whole;
 
-			if (!resource || !resource->is_growing ||
-			    (i == ACCOUNT_WRITTEN && report->findings->len))
+			if (!resource || !resource->is_growing || i == ACCOUNT_WRITTEN)
 				continue;
 			whole = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
 			if (account_is_chunks(i))

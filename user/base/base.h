@@ -11,6 +11,7 @@
 #define KIB 1024.0
 #define MIB (1024.0 * KIB)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot have them */
 #define array_for_each(type, item, array)                                                          \
 	for (type *item = (type *)(array)->data;                                                   \
 	     item && item < (type *)(array)->data + (array)->len; item++)
@@ -20,6 +21,8 @@
 	     item##_at && item##_at < (type **)(array)->pdata + (array)->len &&                    \
 	     (item = *item##_at, true);                                                            \
 	     item##_at++)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define array_of(type) g_array_new(false, true, sizeof(type))
 

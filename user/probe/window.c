@@ -8,7 +8,9 @@
 #define WATCH_LOST_S      0.35
 #define DRAIN_LOST_S      0.15
 #define FIRST_RECORD_S    1.2
-#define LONGEST_RECORD_S  20.0
+/* A window that has cost less may as well wait for more bursts. */
+#define CHEAP_LOST_S     0.03
+#define LONGEST_RECORD_S 20.0
 /* Long enough for the next sample to say whether the last window was enough. */
 #define PAUSE_S 1.0
 /* Ranks on different hosts wait for each other, so their routine windows should coincide. */
@@ -76,7 +78,7 @@ static enum phase from_record(struct window *window, const struct window_inputs 
 	/* A block may be written, which is what a burst shows, just before the one that is kept is
 	 * made. */
 	bool saw_burst = window->awaits_burst && in->bursts->starts_s[0] > window->phase_start_s &&
-	                 in->now - in->bursts->last_rise_s > 0.1;
+	                 in->now - in->bursts->last_rise_s > 0.1 && window->lost_s > CHEAP_LOST_S;
 
 	if (!saw_burst && window->lost_s < window->record_most_lost_s &&
 	    elapsed_s < window->record_most_s)
@@ -121,5 +123,6 @@ bool window__advance(struct window *window, const struct window_inputs *in)
 void window__change_course(struct window *window)
 {
 	window->record_most_s = fmin(window->record_most_s, FIRST_RECORD_S);
+	window->recorded_s = fmin(window->recorded_s, FIRST_RECORD_S);
 	window->attempts = window->phase == PHASE_CLOSED || window->phase == PHASE_WATCH ? 0 : -1;
 }

@@ -210,7 +210,7 @@ const struct stack *catalog__stack(struct catalog *catalog, const struct trace *
 		trace ? g_hash_table_lookup(catalog->stacks, GSIZE_TO_POINTER(trace->hash))
 		      : catalog->unknown;
 
-	if (stack)
+	if (stack || !trace)
 		return stack;
 	if (g_hash_table_size(catalog->stacks) >= MAX_STACKS)
 		return catalog->unknown;

@@ -40,6 +40,7 @@ struct census {
 	GArray *roll;
 	size_t next_in_roll;
 	int64_t mapped_bytes;
+	bool is_brk_glibcs; /* another allocator may be using brk(), and then no chunks are found */
 };
 
 static size_t read_process(void *process, uint64_t address, void *out, size_t bytes)
@@ -213,6 +214,8 @@ static bool enter(struct census *census, struct segment *segment)
 static void leave(struct census *census, struct segment *segment)
 {
 	census->walked.skipped_bytes = (int64_t)census->walk.skipped_bytes;
+	census->is_brk_glibcs |= !segment->heap->is_arena &&
+	                         census->walk.at > segment->entry + 2 * census->walk.skipped_bytes;
 	/* A first count is no change, or all of a large heap would be read again. */
 	segment->is_hot = segment->counts &&
 	                  memcmp(segment->counts, &census->walked, sizeof(census->walked)) != 0;
@@ -260,19 +263,10 @@ struct heap_counts *census__counts(const struct census *census)
 	return sum;
 }
 
-/* Another allocator may be using brk(), and then the walk finds no chunks. */
-static bool is_glibcs(const struct census *census, const struct heap *heap)
-{
-	const struct segment *last =
-		g_hash_table_lookup(census->by_key, key_of(heap->end - 1, true));
-
-	return !last || !last->counts || last->counts->free_bytes || !last->counts->skipped_bytes;
-}
-
 bool census__covers(const struct census *census, uint64_t address)
 {
 	array_for_each (struct heap, heap, census->heaps)
 		if (heaps__covers(heap, address))
-			return is_glibcs(census, heap);
+			return heap->is_arena || census->is_brk_glibcs;
 	return false;
 }

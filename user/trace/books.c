@@ -143,7 +143,8 @@ static bool read_tmpfs(struct books *books, const struct tree *tree, bool is_hur
 
 	if (now_s() < books->tmpfs_due_s)
 		return false;
-	use.seen = seen = g_hash_table_new(NULL, NULL);
+	seen = g_hash_table_new(NULL, NULL);
+	use.seen = seen;
 	mounts = tmpfs__mounts(tree__root(tree));
 	ptr_array_for_each (struct kin, kin, tree->kin)
 		if (kin->tracee)

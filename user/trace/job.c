@@ -33,7 +33,7 @@ struct job {
 	struct failure failure;
 	double failure_due_s;
 	enum need need;
-	unsigned tried_families; /* since the need arose */
+	unsigned tried_families; /* those that the last analysis needed */
 	bool saw_new_stack;
 	double settled_s, cpu_wait_s, rise_due_s;
 	struct expenses expenses;
@@ -47,7 +47,7 @@ static void catch_up(const struct job *job)
 /* Tells each process what the analysis is missing, and finds how much a window is needed. */
 static void hand_out_wishes(struct job *job)
 {
-	unsigned major_families = 0;
+	unsigned needed_families = 0;
 
 	job->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
@@ -62,11 +62,11 @@ static void hand_out_wishes(struct job *job)
 
 		if (families)
 			job->need = MAX(job->need, need);
-		major_families |= need == NEED_MAJOR ? families : 0;
+		needed_families |= need > NEED_REFRESH ? families : 0;
 	}
-	if (major_families & ~job->tried_families)
+	if (needed_families & ~job->tried_families)
 		window__change_course(&job->window);
-	job->tried_families = job->need > NEED_REFRESH ? job->tried_families | major_families : 0;
+	job->tried_families = needed_families;
 }
 
 static void add_sample(struct job *job, struct sample *sample)

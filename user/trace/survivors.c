@@ -33,17 +33,23 @@ static uint64_t fingerprint_of(const struct terrain *terrain, const struct survi
  * there. */
 static bool measure(const struct terrain *terrain, struct survivor *survivor)
 {
+	const struct region *region = maps__find(terrain->maps, survivor->address);
 	uint64_t page;
 
 	switch (account_family(survivor->account)) {
 	case FAMILY_MAPPING:
 		survivor->block.detail =
 			terrain__own_bytes(terrain, survivor->address, &survivor->block);
-		return maps__find(terrain->maps, survivor->address);
+		return region;
 	case FAMILY_HEAP:
-		return maps__find(terrain->maps, survivor->address);
+		return region;
 	case FAMILY_FAULT:
 		maps__read_pages(terrain->process, survivor->address, &page, 1);
+		if (region && (survivor->account == ACCOUNT_FILLING ||
+		               survivor->account == ACCOUNT_FILLING_SHARED)) {
+			survivor->room_bytes = terrain__room_bytes(terrain, region);
+			page = survivor->room_bytes ? page : 0;
+		}
 		return page & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED);
 	default:
 		return true;

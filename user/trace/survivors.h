@@ -7,9 +7,9 @@ struct survivor {
 	uint64_t address;
 	uint32_t account;
 	struct block block;
-	uint64_t room_bytes;
 	const struct stack *stack;
 
+	uint64_t room_bytes;
 	double weight_per_s; /* how many such blocks a second it stands for */
 	double found_s;
 	uint64_t fingerprint;
@@ -17,7 +17,7 @@ struct survivor {
 };
 
 /*
- * Merges a window's survivors, which need only their first five fields, into the kept ones. For
+ * Merges a window's survivors, which need only their first four fields, into the kept ones. For
  * each account, the new ones replace the old unless they are a much poorer catch.
  */
 void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,

@@ -4,6 +4,8 @@
 #include "target/tmpfs.h"
 
 #define ROTATION_S 4.0
+/* A smaller remainder is the rounding of some mapping, and no buffer that is being filled. */
+#define LEAST_ROOM_BYTES (4 << 20)
 
 void terrain__init(struct terrain *terrain, const struct process *process)
 {
@@ -13,6 +15,7 @@ void terrain__init(struct terrain *terrain, const struct process *process)
 		.older = {maps__read(process), maps__read(process)},
 		.rotated_s = now_s(),
 		.census = census__new(process),
+		.rooms = g_hash_table_new(NULL, NULL),
 		.mounts = tmpfs__mounts(process),
 	};
 }
@@ -20,6 +23,7 @@ void terrain__init(struct terrain *terrain, const struct process *process)
 void terrain__clear(struct terrain *terrain)
 {
 	g_array_unref(terrain->mounts);
+	g_hash_table_unref(terrain->rooms);
 	census__free(terrain->census);
 	maps__free(terrain->older[0]);
 	maps__free(terrain->older[1]);
@@ -35,6 +39,7 @@ void terrain__refresh(struct terrain *terrain)
 		return;
 	}
 	terrain->maps = maps;
+	g_hash_table_remove_all(terrain->rooms);
 	if (now_s() < terrain->rotated_s + ROTATION_S) {
 		maps__free(previous);
 		return;
@@ -63,4 +68,18 @@ uint64_t terrain__own_bytes(const struct terrain *terrain, uint64_t address,
 	                &pool))
 		return 0;
 	return maps__resident_bytes(terrain->process, address, mapping->extent_bytes);
+}
+
+uint64_t terrain__room_bytes(const struct terrain *terrain, const struct region *region)
+{
+	uint64_t bytes = region->end - region->start;
+	void *known;
+
+	if (g_hash_table_lookup_extended(terrain->rooms, region, NULL, &known))
+		return GPOINTER_TO_SIZE(known);
+	bytes -= region->shared ? tmpfs__region_bytes(terrain->process, region)
+	                        : maps__resident_bytes(terrain->process, region->start, bytes);
+	bytes = bytes < LEAST_ROOM_BYTES ? 0 : bytes;
+	g_hash_table_insert(terrain->rooms, (void *)region, GSIZE_TO_POINTER(bytes));
+	return bytes;
 }

@@ -10,6 +10,7 @@ struct terrain {
 	struct maps *older[2];
 	double rotated_s;
 	struct census *census;
+	GHashTable *rooms;   /* by region of maps */
 	GArray *mounts;      /* struct tmpfs_mount */
 	uint64_t pool_bytes; /* 0 without Python */
 };
@@ -22,3 +23,5 @@ void terrain__refresh(struct terrain *terrain);
 /* The part of a mapping that is memory, and that no census counts under another name. */
 uint64_t terrain__own_bytes(const struct terrain *terrain, uint64_t address,
                             const struct block *mapping);
+/* What a region of maps has yet to take; 0 if that is too little to matter. */
+uint64_t terrain__room_bytes(const struct terrain *terrain, const struct region *region);

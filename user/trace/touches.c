@@ -11,8 +11,6 @@
 #define LOOKS_AT_ONCE   200
 /* After a longer pause, a pool may have been emptied and filled again unseen. */
 #define LATE_S 0.03
-/* A smaller remainder is the rounding of some mapping, and no buffer that is being filled. */
-#define LEAST_ROOM_BYTES (1 << 20)
 
 struct watched {
 	int looks;
@@ -23,7 +21,7 @@ struct watched {
 struct touches {
 	const struct terrain *terrain;
 	GHashTable *watched; /* by the address that was touched */
-	GHashTable *rooms;   /* by region */
+
 	double looked_s;
 };
 
@@ -33,7 +31,7 @@ struct touches *touches__new(const struct terrain *terrain)
 
 	touches->terrain = terrain;
 	touches->watched = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	touches->rooms = g_hash_table_new(NULL, NULL);
+
 	return touches;
 }
 
@@ -41,7 +39,7 @@ void touches__free(struct touches *touches)
 {
 	if (!touches)
 		return;
-	g_hash_table_unref(touches->rooms);
+
 	g_hash_table_unref(touches->watched);
 	g_free(touches);
 }
@@ -49,7 +47,7 @@ void touches__free(struct touches *touches)
 void touches__forget(struct touches *touches)
 {
 	touches->looked_s = 0;
-	g_hash_table_remove_all(touches->rooms);
+
 	g_hash_table_remove_all(touches->watched);
 }
 
@@ -106,22 +104,6 @@ static bool is_huge(const struct process *process, uint64_t address)
 	       last - first == pages - 1;
 }
 
-static uint64_t room_in(const struct touches *touches, const struct region *region)
-{
-	uint64_t bytes = region->end - region->start;
-	void *room;
-
-	if (!g_hash_table_lookup_extended(touches->rooms, region, NULL, &room)) {
-		room = GSIZE_TO_POINTER(
-			bytes - (region->shared
-		                         ? tmpfs__region_bytes(touches->terrain->process, region)
-		                         : maps__resident_bytes(touches->terrain->process,
-		                                                region->start, bytes)));
-		g_hash_table_insert(touches->rooms, (void *)region, room);
-	}
-	return GPOINTER_TO_SIZE(room);
-}
-
 /* Returns ACCOUNTS for a page that is no growth, or that a census has counted. */
 static uint32_t account_of(const struct touches *touches, const struct touch *touch,
                            const struct region *region, uint64_t page)
@@ -146,8 +128,8 @@ static uint32_t account_of(const struct touches *touches, const struct touch *to
 	if (pools__read(terrain->process, terrain->pool_bytes, touch->address, &pool))
 		return watched && watched->looks > 1 && !watched->was_transient ? ACCOUNT_PYTHON
 		                                                                : ACCOUNTS;
-	return is_old && room_in(touches, region) >= LEAST_ROOM_BYTES ? ACCOUNT_FILLING
-	                                                              : ACCOUNT_TOUCHED;
+	return is_old && terrain__room_bytes(touches->terrain, region) ? ACCOUNT_FILLING
+	                                                               : ACCOUNT_TOUCHED;
 }
 
 bool touches__classify(const struct touches *touches, const struct touch_entry *entry,
@@ -170,7 +152,6 @@ bool touches__classify(const struct touches *touches, const struct touch_entry *
 		touch->faults == 1 && !touch->was_present && is_huge(process, touch->address)
 			? HUGE_PAGE_BYTES
 			: touch->faults * PAGE_BYTES;
-	if (survivor->account == ACCOUNT_FILLING || survivor->account == ACCOUNT_FILLING_SHARED)
-		survivor->room_bytes = room_in(touches, region);
+
 	return true;
 }

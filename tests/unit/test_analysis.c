@@ -1,0 +1,154 @@
+/* Verdicts and findings from samples that are made up, with no kernel. */
+#include "unit.h"
+
+#include "analysis/analysis.h"
+#include "record/history.h"
+
+#define CLASS 100
+
+static struct stack *new_stack(uint32_t id)
+{
+	struct stack *stack = g_malloc0(sizeof(*stack) + sizeof(void *));
+
+	*stack = (struct stack){.id = id, .is_whole = true, .cause = 1000 + id, .depth = 1};
+	return stack;
+}
+
+struct story {
+	double live_per_s, free_per_s, other_per_s, neighbour_tmpfs_per_s, tensors_per_s;
+	double noise_bytes;
+	struct stack *stacks[2];
+	double seen_per_s[2];
+};
+
+static struct sample *sample_at(const struct story *story, double at_s)
+{
+	struct sample *sample = sample__new(at_s);
+	struct process_sample *process = sample__add_process(sample, 7, 1);
+	int64_t tensors = (int64_t)(story->tensors_per_s * at_s);
+
+	sample->pid = 7;
+	sample->host_bytes =
+		(int64_t)(1e9 +
+	                  (story->live_per_s + story->free_per_s + story->other_per_s) * at_s +
+	                  story->noise_bytes * g_random_double());
+	sample->limit = (struct limit){4e9, (int64_t)4e9 - sample->host_bytes, LIMIT_CGROUP};
+	process->heap = g_new0(struct heap_counts, 1);
+	process->heap->used_bytes[CLASS] = (int64_t)(story->live_per_s * at_s);
+	process->heap->free_bytes = (int64_t)(story->free_per_s * at_s);
+	readings__add(process->readings, ACCOUNT_ANONYMOUS, sample->host_bytes);
+	readings__add(process->readings, ACCOUNT_TENSORS, tensors);
+	readings__add(sample->readings, ACCOUNT_WRITTEN,
+	              (int64_t)(story->neighbour_tmpfs_per_s * at_s));
+	g_array_append_vals(sample->gpus,
+	                    &(struct gpu_sample){.used_bytes = tensors, .is_independent = true}, 1);
+	for (size_t i = 0; i < 2 && story->stacks[i]; i++) {
+		struct holding holding = {
+			story->stacks[i],    CLASS, 100, 1, 100, 0, story->seen_per_s[i],
+			story->seen_per_s[i]};
+
+		g_array_append_val(process->survivors, holding);
+	}
+	return sample;
+}
+
+static GPtrArray *history;
+
+static struct report *tell(const struct story *story, double seconds)
+{
+	g_clear_pointer(&history, g_ptr_array_unref);
+	history = history__new();
+	for (int i = 0; i < 2 * seconds; i++)
+		history__add(history, sample_at(story, i / 2.0));
+	return analysis__run(history);
+}
+
+TEST(findings_and_the_remainder_add_up_to_the_growth)
+{
+	g_autofree struct stack *a = new_stack(1), *b = new_stack(2);
+
+	for (int round = 0; round < 100; round++) {
+		struct story story = {g_random_double_range(0, 5e6),
+		                      g_random_double_range(0, 5e6),
+		                      g_random_double_range(-2e6, 5e6),
+		                      .tensors_per_s = g_random_double_range(0, 1e6),
+		                      .noise_bytes = 1e7,
+		                      .stacks = {a, b},
+		                      .seen_per_s = {g_random_double_range(0, 5e6),
+		                                     g_random_double_range(0, 5e6)}};
+		struct report *report = tell(&story, 30);
+
+		array_for_each (struct resource, resource, report->resources) {
+			double sum = resource->unexplained_bytes_per_s;
+
+			array_for_each (struct finding, finding, report->findings)
+				sum += finding->gpu == resource->gpu ? finding->bytes_per_s : 0;
+			assert_float_equal(sum, resource->growth_bytes_per_s, 2);
+		}
+		report__free(report);
+	}
+}
+
+TEST(the_census_gives_the_rate_and_the_survivors_the_shares)
+{
+	g_autofree struct stack *a = new_stack(1), *b = new_stack(2);
+	struct report *report =
+		tell(&(struct story){4e6, .stacks = {a, b}, .seen_per_s = {2e6, 6e6}}, 30);
+	const struct finding *findings = (struct finding *)report->findings->data;
+
+	assert_int_equal(report->findings->len, 2);
+	assert_ptr_equal(findings[0].stack, b);
+	assert_near(findings[0].bytes_per_s, 3e6, 0.01);
+	assert_near(findings[1].bytes_per_s, 1e6, 0.01);
+	assert_near(report__resource(report, -1)->seconds_to_limit, 3e9 / 4e6 - 30, 0.01);
+	report__free(report);
+}
+
+TEST(a_survivor_is_not_growth)
+{
+	g_autofree struct stack *a = new_stack(1);
+	struct report *report =
+		tell(&(struct story){.noise_bytes = 5e7, .stacks = {a}, .seen_per_s = {9e6}}, 30);
+
+	assert_int_equal(report->verdict, VERDICT_STEADY);
+	assert_int_equal(report->findings->len, 0);
+	report__free(report);
+}
+
+TEST(a_stack_is_not_blamed_for_far_more_than_it_kept)
+{
+	g_autofree struct stack *a = new_stack(1);
+	struct report *report = tell(&(struct story){4e6, .stacks = {a}, .seen_per_s = {1e4}}, 30);
+
+	assert_true(report__resource(report, -1)->unexplained_bytes_per_s > 3.9e6);
+	assert_non_null(report->waiting_for);
+	report__free(report);
+}
+
+TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
+{
+	struct report *report = tell(&(struct story){.neighbour_tmpfs_per_s = 1e8}, 30);
+
+	assert_int_equal(report->verdict, VERDICT_STEADY);
+	assert_false(g_array_index(report->wishes, struct wish, 0).is_major);
+	report__free(report);
+	report = tell(&(struct story){5e4, 2e6, .neighbour_tmpfs_per_s = 1e8}, 30);
+	assert_true(g_array_index(report->wishes, struct wish, 0).accounts[CLASS]);
+	report__free(report);
+}
+
+TEST(a_long_history_stays_bounded_and_keeps_its_start)
+{
+	struct report *report = tell(&(struct story){2e3, .noise_bytes = 1e7}, 5000);
+
+	assert_int_equal(history->len, HISTORY_SAMPLES);
+	assert_true(((struct sample *)history->pdata[0])->at_s == 0);
+	assert_int_equal(report->verdict, VERDICT_GROWING);
+	report__free(report);
+}
+
+RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
+          CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
+          CASE(a_survivor_is_not_growth), CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
+          CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
+          CASE(a_long_history_stays_bounded_and_keeps_its_start))
