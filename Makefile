@@ -31,7 +31,7 @@ TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
-.PHONY: all test-programs demo test test-gpu lint format acceptance overhead clean
+.PHONY: all test-programs demo test test-long test-gpu lint format acceptance overhead clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -86,6 +86,13 @@ test:
 	$(MAKE) -j$$(nproc) all test-programs
 	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
 		$(VENV)/python -B -m pytest -n 3 $(TESTS)
+
+test-long:
+	tools/setup test
+	$(VENV)/pip install -q transformers accelerate
+	$(MAKE) -j$$(nproc) all test-programs
+	$(SUDO) env MEMTRACE_LONG=1 MEMTRACE_BUILD=$(abspath $(BUILD)) \
+		$(VENV)/python -B -m pytest -rP tests/test_long.py
 
 test-gpu:
 	tools/setup test

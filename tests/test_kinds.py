@@ -18,7 +18,10 @@ def blames(report, mark):
 
 
 def check_top(tracer, mark, kind, space, bytes_per_s=None):
-    report = tracer.until(lambda r: blames(r, mark) and not r["waiting_for"])
+    settled_s = 15 if bytes_per_s else 0
+    report = tracer.until(
+        lambda r: blames(r, mark) and not r["waiting_for"] and r["observed_s"] >= settled_s
+    )
     top = report["findings"][0]
     assert blames({"findings": [top]}, mark), summary(report)
     assert (report["verdict"], top["kind"], top["space"]) == ("growing", kind, space)

@@ -1,0 +1,71 @@
+"""What takes too long or too much for CI. `make test-long` runs it."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from harness import JOBS, PROGRAMS, ROOT, marked_line, summary
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("MEMTRACE_LONG"), reason="it takes a quarter of an hour: make test-long"
+)
+FINE_TUNE = JOBS / "fine_tune.py"
+
+
+def test_a_trainer_fine_tune_is_never_called_growing(start, trace):
+    tracer = trace(start(sys.executable, FINE_TUNE))
+    while (report := tracer.next_report())["elapsed_s"] < 600:
+        assert report["verdict"] != "growing", summary(report)
+    assert report["verdict"] == "steady"
+
+
+def test_a_leak_in_a_trainer_callback_is_named(start, trace):
+    report = trace(start(sys.executable, FINE_TUNE, "leak")).until_explained()
+    assert report["findings"][0]["site"]["line"] == marked_line(FINE_TUNE), summary(report)
+    print(summary(report))
+
+
+def test_a_leak_beside_ten_gigabytes_of_small_blocks(start, trace):
+    report = trace(start(PROGRAMS / "big_heap", 10)).until_explained()
+    top = report["findings"][0]
+    assert top["site"]["line"] == marked_line(ROOT / "tests/programs/big_heap.c")
+    assert top["bytes_per_s"] == pytest.approx(1e6, rel=0.3)
+    print(summary(report))
+
+
+OLD_TORCH = """\
+import ctypes, sys
+report = getattr(ctypes.CDLL(sys.argv[1]), sys.argv[2])
+totals = [] if sys.argv[2].endswith("EPvlNS_6DeviceE") else [5120, 1 << 21]
+print("READY", flush=True)
+input()
+for address, size in [(4096, 1024), (8192, 5120), (4096, -1024)]:
+    report(*map(ctypes.c_long, [address, size, *totals, 0x101]))
+print("DONE", flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize("version", ["1.8.0", "1.10.2", "1.13.1"])
+def test_the_tensor_hook_in_an_old_official_wheel(start, trace, tmp_path, version):
+    download = ["download", "-q", "--no-deps", "--python-version=3.8", "--only-binary=:all:"]
+    pip = [sys.executable, "-m", "pip", *download, "-d", tmp_path, f"torch=={version}"]
+    subprocess.run(pip, check=True)
+    (path,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(path) as wheel:
+        names = [name for name in wheel.namelist() if re.search(r"/lib(c10\.so|gomp)", name)]
+        wheel.extractall(tmp_path, names)
+    path.unlink()
+    library = tmp_path / "torch/lib/libc10.so"
+    symbols = subprocess.check_output(["nm", "-D", library], text=True)
+    (symbol,) = re.findall(r"\w+reportMemoryUsageToProfiler\w+", symbols)
+
+    target = start(sys.executable, "-c", OLD_TORCH, library, symbol)
+    tracer = trace(target, "--exact")
+    target.tell()
+    target.expect("DONE")
+    tensors = [s for s in tracer.stop()["outstanding"] if s["space"] == "cuda-tensor"]
+    assert [(s["resource"], s["bytes"], s["count"]) for s in tensors] == [("gpu:1", 5120, 1)]
