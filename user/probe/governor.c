@@ -3,8 +3,8 @@
 #include <math.h>
 
 /* The promise is 3 s and the whole budget. Prices are estimates, so less than that is spent. */
-#define RESERVE_S 2.5
-#define MARGIN    0.75
+#define RESERVE_S 2.2
+#define MARGIN    0.6
 /* Savings are capped, so that a long quiet time does not pay for a long stall. */
 #define MOST_SAVINGS_S 0.3
 #define STEADY_SHARE   0.2

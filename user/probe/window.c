@@ -12,7 +12,8 @@
 #define CHEAP_LOST_S     0.03
 #define LONGEST_RECORD_S 20.0
 /* Long enough for the next sample to say whether the last window was enough. */
-#define PAUSE_S 1.0
+#define PAUSE_S         1.0
+#define REFRESH_PAUSE_S 60.0
 /* Ranks on different hosts wait for each other, so their routine windows should coincide. */
 #define REFRESH_BOUNDARY_S 10.0
 
@@ -32,11 +33,23 @@ static enum phase start_recording(struct window *window, const struct window_inp
 	return PHASE_RECORD;
 }
 
+/* What hardly matters, and has not been found so far, is looked for ever more rarely. */
+static double pause_s(const struct window *window, enum need need)
+{
+	if (need == NEED_MAJOR)
+		return PAUSE_S;
+	return need == NEED_MINOR
+	               ? fmin(ldexp(PAUSE_S, CLAMP(window->attempts, 0, 8)), REFRESH_PAUSE_S)
+	               : REFRESH_PAUSE_S;
+}
+
 static enum phase from_closed(struct window *window, const struct window_inputs *in)
 {
-	if (in->now < window->not_before_s)
+	if (in->need == NEED_REFRESH)
+		window->attempts = 0;
+	if (window->closed_s && in->now < window->closed_s + pause_s(window, in->need))
 		return PHASE_CLOSED;
-	if (in->need <= NEED_REFRESH)
+	if (in->need == NEED_NONE)
 		window->attempts = 0;
 	if (in->allowance_s < LEAST_ALLOWANCE_S)
 		return PHASE_CLOSED;
@@ -95,7 +108,7 @@ static enum phase from_drain(struct window *window, const struct window_inputs *
 	    in->now - window->phase_start_s < fmax(window->recorded_s, 0.7))
 		return PHASE_DRAIN;
 	window->attempts = MAX(window->attempts + (window->need > NEED_REFRESH), 0);
-	window->not_before_s = in->now + PAUSE_S;
+	window->closed_s = in->now;
 	return PHASE_CLOSED;
 }
 

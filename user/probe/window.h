@@ -13,7 +13,7 @@ enum phase {
 
 struct window {
 	enum phase phase;
-	double phase_start_s, not_before_s;
+	double phase_start_s, closed_s;
 	double lost_s, running_s; /* in this phase */
 	int attempts;             /* windows in a row that left the need unmet */
 	enum need need;

@@ -16,7 +16,7 @@
 #define GAUGE_PART 0.3
 #define GAUGE_S    0.02
 /* What it may take of the job's time from the reserve, while the first answer is awaited. */
-#define HURRIED_GAUGE_SHARE 0.03
+#define HURRIED_GAUGE_SHARE 0.025
 /* A job that searches for its largest batch runs out of memory over and over. */
 #define FAILURE_PERIOD_S 1.0
 
