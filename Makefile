@@ -11,7 +11,7 @@ export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
 VENV    := $(MEMTRACE_CACHE)/venv/bin
 SITE_PACKAGES = $(wildcard $(MEMTRACE_CACHE)/venv/lib/python3*/site-packages)
 
-PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0
+PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib
 INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
 	     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 USER_FLAGS = -std=gnu11 $(WARN) $(INCLUDES)
@@ -43,6 +43,8 @@ $(BUILD)/memtrace: $(OBJECTS)
 $(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
 	@mkdir -p $(@D)
 	$(CC) $(USER_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/user/report/html.o: $(wildcard user/report/page.*)
 
 $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h include/*.h vmlinux/x86/*.h)
 	@mkdir -p $(@D)
@@ -92,7 +94,8 @@ test-long:
 	$(VENV)/pip install -q transformers accelerate
 	$(MAKE) -j$$(nproc) all test-programs
 	$(SUDO) env MEMTRACE_LONG=1 MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest -rP tests/test_long.py
+		$(VENV)/python -B -m pytest -rP tests/test_long.py tests/test_post_mortem.py \
+		tests/test_recording.py
 
 test-gpu:
 	tools/setup test

@@ -1,7 +1,7 @@
 /* The BPF programs. Each finds its process, and hands the event to the file that knows it. */
 #include "cuda.bpf.h"
+#include "death.bpf.h"
 #include "heap.bpf.h"
-#include "spawn.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -37,6 +37,8 @@ static __always_inline int on_entry(struct probe_process *process, __u64 cookie,
 		return 0;
 	case CALL_LOAD_LIBRARY:
 		__sync_fetch_and_add(&process->layout, 1);
+		if (process->stops_at_load)
+			bpf_send_signal(SIGSTOP);
 		wake_user_space();
 		return 0;
 	case CALL_WRITE:
@@ -112,6 +114,46 @@ int on_fork(struct bpf_raw_tracepoint_args *event)
 
 	if (parent)
 		on_spawn(parent, (void *)event->args[1]);
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exec")
+int on_exec(struct bpf_raw_tracepoint_args *event)
+{
+	const struct member *member = member_of((void *)event->args[0]);
+
+	if (member && member->slot == SLOT_STARTING)
+		bpf_send_signal(SIGSTOP);
+	return 0;
+}
+
+SEC("raw_tp/signal_deliver")
+int on_signal(struct bpf_raw_tracepoint_args *event)
+{
+	__u32 signal = event->args[0];
+	__u64 handler = 0;
+
+	if (signal != SIGKILL && (signal >= 32 || !(CRASH_SIGNALS >> signal & 1)))
+		return 0;
+	/* A struct k_sigaction starts with its handler. */
+	bpf_probe_read_kernel(&handler, sizeof(handler), (void *)event->args[2]);
+	if (!handler)
+		on_fatal_signal(signal);
+	return 0;
+}
+
+SEC("raw_tp/mark_victim")
+int on_victim(void *unused)
+{
+	(void)unused;
+	on_oom_kill();
+	return 0;
+}
+
+SEC("raw_tp/sched_process_exit")
+int on_exit(struct bpf_raw_tracepoint_args *event)
+{
+	on_thread_exit((void *)event->args[0]);
 	return 0;
 }
 

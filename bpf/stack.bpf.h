@@ -3,6 +3,7 @@
 
 #include "native.bpf.h"
 #include "python.bpf.h"
+#include "relics.bpf.h"
 
 #define SCRATCH_TRIES    8
 #define MAX_THREAD_STACK (1ULL << 30)
@@ -118,6 +119,8 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	event->is_borrowed = !event->python_count && may_be_autograd(family);
 	if (event->is_borrowed)
 		python_walk(index, BPF_CORE_READ(task, group_leader, thread.fsbase));
+	if (event->function == ROW_DEATH)
+		send_relics(index);
 	event->native_status = native_walk(index);
 	if (event->native_status == UNWIND_MISS) {
 		/* glibc puts a thread's descriptor above its stack, except the main thread's. */

@@ -19,6 +19,7 @@ enum {
 	ROW_FAULT,
 	ROW_THREAD,
 	ROW_PROCESS,
+	ROW_DEATH,
 };
 
 enum call_action {

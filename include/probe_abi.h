@@ -59,6 +59,23 @@ struct gpu_failure {
 	__u32 gpu;
 };
 
+/* How a process ends. */
+struct fate {
+	__u64 stack_id; /* at the fatal signal */
+	__u64 peak_pages;
+	__u64 limit_pages; /* of the cgroup, if it was that and not the machine that ran out */
+	__u32 status;      /* as wait() gives it */
+	__u8 is_dying, has_ended, is_oom_victim;
+};
+
+/* A piece of a dying process's memory. No other event has its size. */
+struct relic {
+	__u64 address;
+	__u32 generation;
+	__u32 bytes;
+	__u8 data[16000];
+};
+
 /* One address space. User space maps these slots into its own memory. */
 struct probe_process {
 	/* Written by user space. */
@@ -67,6 +84,8 @@ struct probe_process {
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
 	__u64 start_stack;
+	__u8 stops_at_load; /* a command that memtrace starts waits there until libc has its probes
+	                     */
 	__u8 wanted[ACCOUNT_ROOM];
 	struct python_offsets python;
 
@@ -75,6 +94,7 @@ struct probe_process {
 	__u64 mappings;
 	__u64 has_totals;
 	__u64 unknown_frees;
+	struct fate fate;
 	__u64 dropped[DROP_KINDS];
 	struct gauge gauges[MAX_GPUS];
 	struct gpu_failure failures[2]; /* of a CUDA call, and of PyTorch's allocator */
@@ -140,6 +160,9 @@ struct member {
 	__u32 job;
 	__u32 slot; /* MAX_PROCESSES until it has one */
 };
+
+/* The slot of a command that memtrace starts, and that is to wait after its exec. */
+#define SLOT_STARTING (MAX_PROCESSES + 1)
 
 struct total_key {
 	__u64 stack_id;

@@ -29,11 +29,11 @@ def start(children):
 
 
 @pytest.fixture
-def trace(children):
+def trace(children, tmp_path):
     """Attach to a target, and wait for the first report: by then the probes are in place."""
 
     def trace(target, *args, **options):
-        children.append(Tracer(target.pid, *args, **options))
+        children.append(Tracer(target.pid, *args, cwd=tmp_path, **options))
         children[-1].next_report()
         return children[-1]
 
@@ -51,7 +51,7 @@ def limited(children):
 
     def limited(limit_bytes):
         try:
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
             (folder / f"memory.{names[0]}").write_text(str(limit_bytes))
         except OSError as error:
             pytest.skip(f"cannot make a memory cgroup below our own: {error}")
@@ -59,6 +59,11 @@ def limited(children):
             (folder / f"memory.{names[1]}").write_text(str(limit_bytes if is_v1 else 0))
         return ["sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "sh"]
 
+    def own_bytes():
+        stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+        return int(stat["rss" if is_v1 else "anon"])
+
+    limited.own_bytes = own_bytes
     yield limited
     for child in children:
         child.kill()

@@ -39,6 +39,12 @@ def run_memtrace(*args, prefix=(), **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
 
 
+def replay(path, *args, **options):
+    result = run_memtrace("report", path, "--json", *args, **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
 def host_of(report):
     return report["resources"][0]
 

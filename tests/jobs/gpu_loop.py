@@ -52,9 +52,10 @@ def leak(kept, number, loss, model):
     if CASE == "fragments" and number % 40 == 0:
         size = (30 << 20) + number * 50_000
         torch.empty(size, dtype=torch.uint8, device=loss.device)  # fragments
-    if CASE == "overflow":
-        kept.append(torch.empty(2 << 20, dtype=torch.uint8, device=loss.device))  # overflow
-        if number == 2500:
+    if CASE in ("overflow", "fatal"):
+        size = (2 if CASE == "overflow" else 4) << 20
+        kept.append(torch.empty(size, dtype=torch.uint8, device=loss.device))  # overflow
+        if number == 2500 and CASE == "overflow":
             try:
                 torch.empty(1 << 40, dtype=torch.uint8, device=loss.device)  # refused
             except torch.OutOfMemoryError:

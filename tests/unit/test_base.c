@@ -44,6 +44,26 @@ TEST(no_text_gives_a_negative_or_endless_duration)
 	}
 }
 
+TEST(rates_are_read_as_typed)
+{
+	static const struct {
+		const char *text;
+		double bytes_per_s;
+	} good[] = {{"6MB/min", 1e5}, {" 1.5 GiB / h ", 1.5 * 1024 * MIB / 3600},
+	            {"2k/s", 2048},   {"3 kb/sec", 3000},
+	            {"7B/s", 7},      {"0", 0}};
+	static const char *const bad[] = {"",       "10",   "10MB",  "10/s",    "MB/s",
+	                                  "-1MB/s", "1MB/", "1XB/s", "1MB/s/s", "1,5MB/s"};
+	double bytes_per_s;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(good); i++) {
+		assert_true(units__parse_rate(good[i].text, &bytes_per_s));
+		assert_near(bytes_per_s, good[i].bytes_per_s, 1e-6);
+	}
+	for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
+		assert_false(units__parse_rate(bad[i], &bytes_per_s));
+}
+
 TEST(sizes_have_three_digits)
 {
 	assert_string_equal(units__bytes(999).text, "999 B");
@@ -68,4 +88,4 @@ TEST(any_bytes_become_printable)
 
 RUN_TESTS(CASE(durations_are_read_as_typed), CASE(a_duration_that_is_shown_can_be_typed),
           CASE(no_text_gives_a_negative_or_endless_duration), CASE(sizes_have_three_digits),
-          CASE(any_bytes_become_printable))
+          CASE(rates_are_read_as_typed), CASE(any_bytes_become_printable))

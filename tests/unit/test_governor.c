@@ -41,7 +41,7 @@ TEST(spending_stays_inside_the_budget_and_the_reserve)
 {
 	for (int round = 0; round < 30; round++) {
 		struct spending spent =
-			simulate(NEED_REFRESH + round % 3, g_random_double_range(0.01, 0.95), 1000);
+			simulate(NEED_REFRESH + round % 4, g_random_double_range(0.01, 0.95), 1000);
 
 		assert_true(spent.opening_s <= 3);
 		assert_true(spent.later_s > 0 &&

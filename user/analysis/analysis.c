@@ -28,7 +28,8 @@ static GArray *begin_studies(const struct inquiry *inquiry)
 		struct study *study = &g_array_index(studies, struct study, i);
 
 		study->process = &g_array_index(processes, struct process_sample, i);
-		growth__find(inquiry->history, study->process->generation, &study->growth);
+		growth__find(inquiry->history, study->process->generation, inquiry->suspect_span_s,
+		             &study->growth);
 		study->suspects = blame__suspects(inquiry->history, study->process, &study->growth,
 		                                  &inquiry->common);
 		study->shares = array_of(struct share);
@@ -125,7 +126,8 @@ struct report *analysis__run(const GPtrArray *history)
 	                          .report = report__new(latest),
 	                          .observed_s = latest->at_s - first->at_s};
 
-	growth__find(history, 0, &inquiry.common);
+	ending__set_pace(&inquiry);
+	growth__find(history, 0, inquiry.suspect_span_s, &inquiry.common);
 	inquiry.studies = begin_studies(&inquiry);
 	host__examine(&inquiry);
 	gpu__examine(&inquiry);
@@ -133,6 +135,7 @@ struct report *analysis__run(const GPtrArray *history)
 	array_for_each (struct resource, resource, inquiry.report->resources)
 		balance(inquiry.report, resource);
 	give_verdict(&inquiry);
+	ending__explain(&inquiry);
 	notes__add(&inquiry);
 	g_array_unref(inquiry.studies);
 	return inquiry.report;

@@ -8,7 +8,7 @@
 
 struct draft {
 	struct finding finding;
-	GHashTable *rates; /* struct stack to its bytes per second */
+	GHashTable *places; /* struct stack to its place among the weights, from 1 */
 	double heaviest_per_s, largest_share_per_s, whole_per_s;
 	double clues_per_s[CLUES];
 };
@@ -23,7 +23,8 @@ static void free_draft(void *pointer)
 	struct draft *draft = pointer;
 
 	g_array_unref(draft->finding.parts);
-	g_hash_table_unref(draft->rates);
+	g_array_unref(draft->finding.weights);
+	g_hash_table_unref(draft->places);
 	g_free(draft);
 }
 
@@ -56,7 +57,8 @@ static struct draft *draft_of(struct findings *findings, enum kind kind, const s
 		                                  .kind = kind,
 		                                  .space = report__space_of(share->account),
 		                                  .parts = array_of(struct part)};
-		draft->rates = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+		draft->places = g_hash_table_new(NULL, NULL);
+		draft->finding.weights = array_of(struct weight);
 		g_hash_table_insert(findings->drafts, GSIZE_TO_POINTER(key), draft);
 	}
 	return draft;
@@ -65,20 +67,27 @@ static struct draft *draft_of(struct findings *findings, enum kind kind, const s
 static void weigh_stack(struct draft *draft, const struct share *share)
 {
 	const struct holding *holding = share->holding;
-	double *rate = g_hash_table_lookup(draft->rates, holding->stack);
+	size_t place = GPOINTER_TO_SIZE(g_hash_table_lookup(draft->places, holding->stack));
+	GArray *weights = draft->finding.weights;
+	struct weight *weight;
 	enum family family = account_family(holding->account);
 
-	if (!rate) {
-		rate = g_new0(double, 1);
-		g_hash_table_insert(draft->rates, (void *)holding->stack, rate);
+	if (!place) {
+		place = g_array_append_vals(weights, &(struct weight){.stack = holding->stack}, 1)
+		                ->len;
+		g_hash_table_insert(draft->places, (void *)holding->stack, GSIZE_TO_POINTER(place));
 	}
-	*rate += share->bytes_per_s;
+	weight = &g_array_index(weights, struct weight, place - 1);
+	weight->bytes_per_s += share->bytes_per_s;
+	weight->bytes += share->gained_bytes;
+	weight->blocks += share->gained_bytes * (double)holding->count /
+	                  (double)MAX(holding->resident_bytes, 1);
 	draft->whole_per_s += holding->stack->is_whole ? share->bytes_per_s : 0;
 	for (int i = 0; i < CLUES; i++)
 		draft->clues_per_s[i] += holding->stack->clues >> i & 1 ? share->bytes_per_s : 0;
-	if (*rate <= draft->heaviest_per_s)
+	if (weight->bytes_per_s <= draft->heaviest_per_s)
 		return;
-	draft->heaviest_per_s = *rate;
+	draft->heaviest_per_s = weight->bytes_per_s;
 	draft->finding.stack = holding->stack;
 	draft->finding.space = report__space_of(holding->account);
 	draft->finding.block_bytes = family == FAMILY_FAULT || family == FAMILY_SPAWN
@@ -143,7 +152,7 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 		if (finding.bytes_per_s < least_bytes_per_s)
 			continue;
 		g_array_sort(g_array_ref(finding.parts), compare_parts);
-		finding.stack_count = g_hash_table_size(draft->rates);
+		g_array_ref(finding.weights);
 		finding.whole_stack_share = draft->whole_per_s / finding.bytes_per_s;
 		for (int i = 0; i < CLUES; i++)
 			draft->clues_per_s[i] /= finding.bytes_per_s;

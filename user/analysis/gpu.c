@@ -7,8 +7,7 @@
 /* A loss that is kept takes 512 bytes a step. The totals have no noise that could pass for it. */
 #define LEAST_BYTES_PER_S 100
 /* The driver's count moves by whole segments, so by itself it needs more evidence. */
-#define LEAST_USED_BYTES  (8 * MIB)
-#define LEAST_USED_SPAN_S 18.0
+#define LEAST_USED_BYTES (8 * MIB)
 
 struct gpu {
 	struct inquiry *inquiry;
@@ -25,7 +24,7 @@ static void note_rise(struct gpu *gpu, const struct trend *trend, double bytes_p
 	gpu->found_per_s += bytes_per_s;
 	if (trend->levels_off)
 		gpu->inquiry->levelling_bytes += trend->remaining_bytes;
-	if (trend->span_s < TREND_LEAST_SPAN_S || trend->levels_off ||
+	if (trend->span_s < gpu->inquiry->sure_span_s || trend->levels_off ||
 	    bytes_per_s <= gpu->largest_per_s)
 		return;
 	gpu->largest_per_s = bytes_per_s;
@@ -135,13 +134,15 @@ static void examine(struct inquiry *inquiry, const struct gpu_sample *now)
 				series, &(struct point){sample->at_s, (double)then->used_bytes}, 1);
 	}
 	gpu.trend = trend__find((struct point *)series->data, series->len, LEAST_USED_BYTES);
+	if (gpu.trend.span_s < inquiry->suspect_span_s)
+		gpu.trend = (struct trend){0};
 	array_for_each (struct study, study, inquiry->studies)
 		examine_process(&gpu, study);
 
 	inquiry->is_suspect |= gpu.trend.is_rising;
 	g_snprintf(resource->name, sizeof(resource->name), "gpu:%d", now->index);
 	resource->is_rising = gpu.trend.is_rising;
-	resource->is_growing |= gpu.trend.span_s >= LEAST_USED_SPAN_S && !gpu.trend.levels_off &&
+	resource->is_growing |= gpu.trend.span_s >= inquiry->long_span_s && !gpu.trend.levels_off &&
 	                        now->is_independent;
 	resource->span_s = fmin(gpu.trend.is_rising ? gpu.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);

@@ -7,6 +7,7 @@
 #define LEAST_CLASS_RISE_BYTES  1024
 #define LEAST_REST_RISE_BYTES   (256 * KIB)
 #define LEAST_PYTHON_RISE_BYTES (256 * KIB)
+#define MOVING_CENSUSES         8
 #define LEAST_STALE_S           60
 
 int growth__band(size_t account)
@@ -16,11 +17,12 @@ int growth__band(size_t account)
 	return account < LINEAR_CLASSES ? 0 : size_class_min_bytes(account) < 65536 ? 1 : 2;
 }
 
-struct rise growth__rise_of(const struct point *points, size_t count, double least_rise_bytes)
+static struct rise rise_of(const struct growth *growth, const struct point *points, size_t count,
+                           double least_rise_bytes)
 {
 	struct rise rise = {.trend = trend__find(points, count, least_rise_bytes)};
 
-	if (!rise.trend.is_rising)
+	if (!rise.trend.is_rising || rise.trend.span_s < growth->least_span_s)
 		return (struct rise){0};
 	rise.gained_bytes = fmax(points[count - 1].bytes - points[0].bytes, 0);
 	trend__spark(points, count, rise.trend.span_s, rise.spark);
@@ -42,13 +44,13 @@ static void find_classes(const struct censuses *all, struct growth *growth)
 
 		for (size_t i = 0; i < all->count; i++)
 			all->points[i].bytes = (double)all->heaps[i]->used_bytes[index];
-		growth->accounts[index] = growth__rise_of(all->points, all->count, least);
+		growth->accounts[index] = rise_of(growth, all->points, all->count, least);
 		if (growth->accounts[index].trend.is_rising)
 			continue;
 		for (size_t i = 0; i < all->count; i++)
 			all->points[i].bytes *= -1;
 		growth->shrinking_bytes_per_s +=
-			growth__rise_of(all->points, all->count, least).trend.bytes_per_s;
+			rise_of(growth, all->points, all->count, least).trend.bytes_per_s;
 	}
 }
 
@@ -64,7 +66,7 @@ static void find_rests(const struct censuses *all, struct growth *growth)
 				all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
 		}
 		growth->rests[band] =
-			growth__rise_of(all->points, all->count, LEAST_REST_RISE_BYTES);
+			rise_of(growth, all->points, all->count, LEAST_REST_RISE_BYTES);
 	}
 }
 
@@ -85,6 +87,19 @@ static void find_drift(const struct censuses *all, struct rise *heap)
 		heap->trend.bytes_per_s = 0;
 	heap->gained_bytes = heap->trend.bytes_per_s * heap->trend.span_s;
 	trend__spark(all->points, all->count, heap->trend.span_s, heap->spark);
+}
+
+static void find_moving(const struct censuses *all, struct growth *growth)
+{
+	const int64_t *now = all->heaps[all->count - 1]->used_bytes;
+	const int64_t *before =
+		all->heaps[all->count - MIN(all->count, MOVING_CENSUSES)]->used_bytes;
+	int64_t most = (int64_t)(10 * MIB);
+
+	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
+		most = MAX(most, now[i] - before[i]);
+	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
+		growth->is_moving[i] = now[i] - before[i] > most / 10;
 }
 
 static void find_in_censuses(const GPtrArray *history, uint32_t generation, struct growth *growth)
@@ -108,13 +123,14 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	find_classes(&all, growth);
 	find_rests(&all, growth);
 	find_drift(&all, &growth->heap);
+	find_moving(&all, growth);
 	for (size_t i = 0; i < all.count; i++)
 		points[i].bytes = (double)heaps[i]->free_bytes;
-	growth->free = growth__rise_of(points, all.count, MIB);
+	growth->free = rise_of(growth, points, all.count, MIB);
 	for (size_t i = 0; i < all.count; i++)
 		points[i].bytes = (double)heaps[i]->python_bytes;
 	growth->accounts[ACCOUNT_PYTHON] =
-		growth__rise_of(points, all.count, LEAST_PYTHON_RISE_BYTES);
+		rise_of(growth, points, all.count, LEAST_PYTHON_RISE_BYTES);
 }
 
 static const GArray *readings_of(const struct sample *sample, uint32_t generation)
@@ -159,12 +175,13 @@ static double least_rise(uint32_t account)
 	}
 }
 
-void growth__find(const GPtrArray *history, uint32_t generation, struct growth *growth)
+void growth__find(const GPtrArray *history, uint32_t generation, double least_span_s,
+                  struct growth *growth)
 {
 	double now = history__latest(history)->at_s;
 	bool is_read[ACCOUNTS] = {0};
 
-	*growth = (struct growth){0};
+	*growth = (struct growth){.least_span_s = least_span_s};
 	if (generation)
 		find_in_censuses(history, generation, growth);
 	ptr_array_for_each (const struct sample, sample, history) {
@@ -182,6 +199,6 @@ void growth__find(const GPtrArray *history, uint32_t generation, struct growth *
 		/* What is no longer measured is not known to be growing. */
 		if (points && now - points[series->len - 1].at_s < fmax(LEAST_STALE_S, now / 4))
 			growth->accounts[account] =
-				growth__rise_of(points, series->len, least_rise(account));
+				rise_of(growth, points, series->len, least_rise(account));
 	}
 }

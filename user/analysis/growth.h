@@ -19,14 +19,15 @@ struct growth {
 	struct rise rests[BANDS];
 	struct rise free; /* what glibc keeps */
 	struct rise heap; /* the drift of its whole size, which need not be a sure rise */
+	/* The sizes that have gained much over the last few censuses, be that a trend or not. */
+	bool is_moving[SIZE_CLASSES];
 	double shrinking_bytes_per_s;
-	double observed_s;
+	double observed_s, least_span_s;
 };
 
 /* Generation 0 stands for the job's own readings. */
-void growth__find(const GPtrArray *history, uint32_t generation, struct growth *growth);
-/* All zero unless the points rise. */
-struct rise growth__rise_of(const struct point *points, size_t count, double least_rise_bytes);
+void growth__find(const GPtrArray *history, uint32_t generation, double least_span_s,
+                  struct growth *growth);
 /* An account's readings over time, as struct point. */
 GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t account);
 /* Returns -1 for an account that is not of chunks. */

@@ -5,8 +5,7 @@
 #include "analysis/live.h"
 
 /* Resident memory creeps for a while in healthy jobs too, so by itself it needs more evidence. */
-#define LEAST_HOST_BYTES  (8 * MIB)
-#define LEAST_HOST_SPAN_S 18.0
+#define LEAST_HOST_BYTES (8 * MIB)
 
 struct host {
 	struct inquiry *inquiry;
@@ -186,11 +185,16 @@ static void add_copied(struct host *host)
 		return;
 	host->inquiry->is_suspect = true;
 	host->common_per_s += trend->bytes_per_s;
-	/* A shared page that a process gives back is borrowed no more either, and is no growth. */
-	found_per_s =
-		add_common(host, KIND_COPIED, copies, trend->bytes_per_s, host->bytes_per_s > 0);
+	/*
+	 * A shared page that a process gives back is borrowed no more either, and is no growth. So
+	 * copies count as far as the ledger grows, but its noise must not make them vanish.
+	 */
+	found_per_s = add_common(
+		host, KIND_COPIED, copies,
+		CLAMP(host->spare_per_s, SPARE_SHARE * trend->bytes_per_s, trend->bytes_per_s),
+		host->bytes_per_s > 0);
 	note_growth(host,
-	            trend->span_s >= LEAST_HOST_SPAN_S &&
+	            trend->span_s >= host->inquiry->long_span_s &&
 	                    trend->bytes_per_s * trend->span_s >= LEAST_HOST_BYTES &&
 	                    !is_nearly_over,
 	            found_per_s, trend->span_s);
@@ -223,9 +227,9 @@ static void add_file_cache(const struct inquiry *inquiry)
 	findings__finish(findings, 0, inquiry->report);
 }
 
-static bool is_sure(const struct trend *trend)
+static bool is_sure(const struct host *host, const struct trend *trend)
 {
-	return trend->span_s >= TREND_LEAST_SPAN_S && !trend->levels_off;
+	return trend->span_s >= host->inquiry->sure_span_s && !trend->levels_off;
 }
 
 /* Files that the job has closed are in no process's count, so those that it was seen to write are
@@ -244,8 +248,8 @@ static double add_tmpfs(struct host *host)
 	host->spare_per_s += closed_per_s;
 	host->inquiry->is_suspect |= held_per_s > 0 || closed_per_s > 0;
 	host->common_per_s += shared->trend.bytes_per_s + closed_per_s;
-	note_growth(host, is_sure(&shared->trend), held_per_s, shared->trend.span_s);
-	note_growth(host, is_sure(&written->trend), closed_per_s, written->trend.span_s);
+	note_growth(host, is_sure(host, &shared->trend), held_per_s, shared->trend.span_s);
+	note_growth(host, is_sure(host, &written->trend), closed_per_s, written->trend.span_s);
 	if (closed_per_s > 0)
 		resource->used_bytes += (int64_t)(written->gained_bytes * closed_per_s /
 		                                  written->trend.bytes_per_s);
@@ -265,14 +269,20 @@ static void add_wishes(const struct host *host, double live_per_s)
 		    study->growth.accounts[MAPPED_CLASS].trend.bytes_per_s > 64 * KIB)
 			wishes__add(study, -1, whole_per_s, host->inquiry->report);
 		else if (study->missing_bytes_per_s[ACCOUNT_WRITTEN] > 0)
-			wishes__add_one(study, ACCOUNT_WRITTEN, host->inquiry->report);
+			wishes__add_one(study, ACCOUNT_WRITTEN, false, host->inquiry->report);
+	/* Near the limit there may be no time to wait for a trend. */
+	array_for_each (struct study, study, host->inquiry->studies)
+		for (size_t i = 0; i < SIZE_CLASSES && host->inquiry->report->is_near_limit; i++)
+			if (study->growth.is_moving[i] && !seen_per_s(study, i))
+				wishes__add_one(study, i, true, host->inquiry->report);
 }
 
 /* Returns the rate of the live growth that is at least suspected. */
 static double add_live(struct host *host)
 {
 	struct inquiry *inquiry = host->inquiry;
-	bool ledger_grows = host->trend.span_s >= LEAST_HOST_SPAN_S && !host->trend.levels_off;
+	bool ledger_grows =
+		host->trend.span_s >= host->inquiry->long_span_s && !host->trend.levels_off;
 	double live_per_s = 0, levelling_per_s = 0;
 
 	array_for_each (struct study, study, inquiry->studies) {
@@ -314,6 +324,8 @@ void host__examine(struct inquiry *inquiry)
 		points[i] = (struct point){sample->at_s, (double)sample->host_bytes};
 	}
 	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
+	if (host.trend.span_s < inquiry->suspect_span_s)
+		host.trend = (struct trend){0};
 	host.spare_per_s = host.bytes_per_s =
 		host.trend.is_rising ? host.trend.bytes_per_s
 				     : trend__slope(points, history->len, DEFAULT_SPAN_S);

@@ -22,6 +22,9 @@ struct inquiry {
 	GArray *studies;
 	struct growth common;
 	double observed_s;
+	/* How long a rise must last to be suspected, to be sure, and to be sure without a census.
+	 */
+	double suspect_span_s, sure_span_s, long_span_s;
 	/* What the resources have found so far. */
 	bool is_suspect;
 	double levelling_bytes; /* still to come, of a rise that is levelling off */
@@ -30,6 +33,9 @@ struct inquiry {
 /* Each adds its resources, findings and wishes to the report. */
 void host__examine(struct inquiry *inquiry);
 void gpu__examine(struct inquiry *inquiry);
+/* Decides whether the limit is near, and so sets the spans. */
+void ending__set_pace(struct inquiry *inquiry);
+void ending__explain(const struct inquiry *inquiry);
 void notes__add(const struct inquiry *inquiry);
 
 /* Shares of the growth: one that gets a finding, one a window, and one the whole reserve. */
@@ -42,6 +48,7 @@ void notes__add(const struct inquiry *inquiry);
 /* Asks for the stacks of the study's accounts on one GPU, or on the host if gpu is -1. */
 void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
                  struct report *report);
-void wishes__add_one(const struct study *study, uint32_t account, struct report *report);
+void wishes__add_one(const struct study *study, uint32_t account, bool is_major,
+                     struct report *report);
 /* Says what the largest unexplained growth is waiting for. */
 void wishes__explain(const struct inquiry *inquiry);

@@ -23,13 +23,14 @@ static const uint32_t weighed[] = {MAPPED_CLASS, ACCOUNT_THREADS, ACCOUNT_CHILDR
 
 struct totals {
 	bool is_strict;
+	double least_span_s;
 	double bytes_per_s, bytes, largest_per_s, span_s;
 	double levelling_per_s, remaining_bytes;
 };
 
 static void add_rise(struct totals *totals, const struct trend *trend, double bytes_per_s)
 {
-	if (!trend->is_rising || (totals->is_strict && trend->span_s < TREND_LEAST_SPAN_S))
+	if (!trend->is_rising || trend->span_s < totals->least_span_s)
 		return;
 	if (trend->levels_off) {
 		totals->levelling_per_s += bytes_per_s;
@@ -46,11 +47,12 @@ static void add_rise(struct totals *totals, const struct trend *trend, double by
 	}
 }
 
-static struct totals live_totals(const struct study *study, bool is_strict, bool host_grows)
+static struct totals live_totals(const struct study *study, double least_span_s, bool host_grows)
 {
+	bool is_strict = least_span_s > 0;
 	const struct growth *growth = &study->growth;
 	const struct trend *python = &growth->accounts[ACCOUNT_PYTHON].trend;
-	struct totals totals = {.is_strict = is_strict};
+	struct totals totals = {.is_strict = is_strict, .least_span_s = least_span_s};
 	bool is_lenient = !is_strict || host_grows;
 
 	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++) {
@@ -144,11 +146,11 @@ void live__study(const struct inquiry *inquiry, bool host_grows, struct study *s
 	struct totals early, sure;
 
 	blame(study);
-	early = live_totals(study, false, host_grows);
-	sure = live_totals(study, true, host_grows);
+	early = live_totals(study, 0, host_grows);
+	sure = live_totals(study, inquiry->sure_span_s, host_grows);
 	study->is_growing = counts && is_growth(&sure, &study->growth, LEAST_LIVE_BYTES);
 	study->is_suspect = counts && is_growth(&early, &study->growth, 0.75 * LEAST_LIVE_BYTES);
-	study->live_bytes_per_s = live_totals(study, false, true).bytes_per_s;
+	study->live_bytes_per_s = live_totals(study, 0, true).bytes_per_s;
 	study->live_span_s = sure.span_s;
 	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
 		study->chunk_bytes_per_s += study->growth.accounts[i].trend.bytes_per_s;

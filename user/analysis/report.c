@@ -4,11 +4,15 @@ const char *const verdict_names[] = {"undecided", "steady", "growing"};
 const char *const kind_names[] = {"live", "retained", "copied", "shared", "filling", "file-cache"};
 const char *const space_names[] = {"heap", "mapping", "python",      "process",
                                    "shm",  "cuda",    "cuda-tensor", "pinned"};
+const char *const cause_names[] = {NULL,    "not-memory", "unknown", "growth",
+                                   "spike", "no-room",    "gpu"};
+const char *const end_names[] = {"exit", "signal", "cgroup-oom", "machine-oom"};
 const char *const limit_names[] = {"machine", "cgroup", "tmpfs", "device"};
 
 static void clear_finding(void *finding)
 {
 	g_array_unref(((struct finding *)finding)->parts);
+	g_array_unref(((struct finding *)finding)->weights);
 }
 
 struct report *report__new(const struct sample *latest)
@@ -42,6 +46,14 @@ const struct resource *report__resource(const struct report *report, int gpu)
 		if (resource->gpu == gpu)
 			return resource;
 	return NULL;
+}
+
+double resource__bytes_per_s(const struct resource *resource)
+{
+	double explained_per_s = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
+
+	return resource->is_rising || explained_per_s <= 0 ? resource->growth_bytes_per_s
+	                                                   : explained_per_s;
 }
 
 enum space report__space_of(uint32_t account)

@@ -31,13 +31,31 @@ enum space {
 	SPACES,
 };
 
-extern const char *const verdict_names[], *const kind_names[], *const space_names[],
-								       *const limit_names[];
+/* What memory had to do with a death. */
+enum cause {
+	CAUSE_NONE,       /* nothing has died, or it was a normal exit */
+	CAUSE_NOT_MEMORY, /* memory was steady, and it was no out-of-memory event */
+	CAUSE_UNKNOWN,    /* it was no out-of-memory event, but memory was not known to be steady */
+	CAUSE_GROWTH,
+	CAUSE_SPIKE,
+	CAUSE_NO_ROOM, /* an OOM kill without growth of its own */
+	CAUSE_GPU,
+};
+
+extern const char *const cause_names[],
+	*const end_names[], *const verdict_names[],
+				    *const kind_names[], *const space_names[], *const limit_names[];
 
 /* One process's part of a finding. */
 struct part {
 	int pid, rank;
 	double bytes_per_s, room_bytes;
+};
+
+/* One stack's part of a finding. */
+struct weight {
+	const struct stack *stack;
+	double bytes, bytes_per_s, blocks;
 };
 
 struct finding {
@@ -49,7 +67,7 @@ struct finding {
 	double bytes, bytes_per_s;
 	bool is_estimated;
 	const struct stack *stack; /* the heaviest; NULL if none is known */
-	size_t stack_count;
+	GArray *weights;           /* of all its stacks */
 	double whole_stack_share; /* of its rate, the part whose stacks reach the outermost frame */
 	double block_bytes;       /* the mean size of the heaviest stack's blocks; 0 for pages */
 	double room_bytes;        /* filling: what it has yet to take */
@@ -81,6 +99,10 @@ struct report {
 	const struct sample *latest;
 	enum verdict verdict;
 	double observed_s; /* what the verdict and the rates rest on */
+	bool is_near_limit;
+	const struct death *death; /* or NULL */
+	enum cause cause;
+	double spike_bytes, spike_s;
 	char *waiting_for; /* or NULL */
 	GArray *resources; /* the host first */
 	GArray *findings;  /* by rate, largest first */
@@ -92,6 +114,9 @@ struct report *report__new(const struct sample *latest);
 void report__free(struct report *report);
 /* gpu is -1 for the host. Returns NULL for a GPU that is not in use. */
 const struct resource *report__resource(const struct report *report, int gpu);
+
+/* The rate to show: a small leak can be sure while the total is still only noise. */
+double resource__bytes_per_s(const struct resource *resource);
 
 /* What one stack of one process has allocated since the attach, and not released. */
 struct outstanding {

@@ -292,8 +292,7 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 	double span_s, current_per_s = 0;
 	size_t first = count;
 
-	if (count < LEAST_POINTS ||
-	    points[count - 1].at_s - points[0].at_s < TREND_SUSPECT_SPAN_S ||
+	if (count < LEAST_POINTS || points[count - 1].at_s - points[0].at_s < TREND_HASTY_SPAN_S ||
 	    !could_rise(points, count, least_rise_bytes))
 		return best;
 	/* The longer a job has been seen not to grow, the more it takes to say that it does. */

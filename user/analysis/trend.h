@@ -7,6 +7,8 @@
 #define TREND_LEAST_SPAN_S 9.0
 /* From here on it is worth opening a window. */
 #define TREND_SUSPECT_SPAN_S 5.0
+/* Near the limit, and after an OOM kill, this much has to do. */
+#define TREND_HASTY_SPAN_S 1.0
 /* Without a trend, rates are taken over this long. */
 #define DEFAULT_SPAN_S 30.0
 #define SPARK_POINTS   8

@@ -55,11 +55,13 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
 			                                                   : whole_bytes_per_s);
 }
 
-void wishes__add_one(const struct study *study, uint32_t account, struct report *report)
+void wishes__add_one(const struct study *study, uint32_t account, bool is_major,
+                     struct report *report)
 {
 	struct wish *wish = wish_of(report, study->process->generation);
 
 	wish->is_unexplained = wish->accounts[account] = true;
+	wish->is_major |= is_major;
 }
 
 static char *describe_wait(uint32_t account, double bytes_per_s)

@@ -103,3 +103,37 @@ bool units__parse_percent(const char *text, double *share)
 	*share /= 100;
 	return !*skip_spaces(text + (*text == '%'));
 }
+
+/* K, M and G are binary, as in ulimit and Docker; with a B they are decimal. */
+static double take_size_unit(const char **text)
+{
+	static const char prefixes[] = "kmgt";
+	const char *prefix = **text ? strchr(prefixes, g_ascii_tolower(**text)) : NULL;
+	bool is_binary = true, has_byte;
+
+	*text += prefix != NULL;
+	if (prefix && g_ascii_tolower(**text) == 'i')
+		++*text;
+	else
+		is_binary = g_ascii_tolower(**text) != 'b';
+	has_byte = g_ascii_tolower(**text) == 'b';
+	*text = skip_spaces(*text + has_byte);
+	return prefix ? pow(is_binary ? 1024 : 1000, (double)(prefix - prefixes + 1)) : has_byte;
+}
+
+bool units__parse_rate(const char *text, double *bytes_per_s)
+{
+	double bytes, seconds;
+
+	if (!take_number(&text, bytes_per_s))
+		return false;
+	if (!*text)
+		return *bytes_per_s == 0;
+	bytes = take_size_unit(&text);
+	if (*text != '/')
+		return false;
+	text = skip_spaces(text + 1);
+	seconds = take_time_unit(&text);
+	*bytes_per_s *= seconds ? bytes / seconds : 0;
+	return bytes && seconds && !*text && isfinite(*bytes_per_s);
+}

@@ -13,5 +13,7 @@ struct spelled units__duration(double seconds);
 
 /* "90", "90s", "5 min", "1.5h", "1h30m". */
 bool units__parse_duration(const char *text, double *seconds);
+/* "10MB/min", "1.5 GiB/h", "0". */
+bool units__parse_rate(const char *text, double *bytes_per_s);
 /* "0.5" or "0.5%" gives 0.005. */
 bool units__parse_percent(const char *text, double *share);

@@ -7,18 +7,24 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
-#include "report/output.h"
-#include "trace/job.h"
+#include "cli/command.h"
+#include "cli/keeper.h"
+#include "cli/status.h"
 
 /* The governor must get its turn even while stacks keep coming. */
 #define CONSUME_SLICE_S 0.004
 
 struct session {
 	const struct options *options;
+	struct command command;
 	struct toolkit toolkit;
 	struct job *job;
+	struct keeper keeper;
+	struct run run;
 	FILE *out;
 	int signal_fd, exit_fd;
+	bool wants_dump;
+	uint64_t landmark_id; /* the last that was reported */
 };
 
 static void on_stack(void *context, const struct stack_event *event)
@@ -29,32 +35,53 @@ static void on_stack(void *context, const struct stack_event *event)
 		job__on_stack(session->job, event);
 }
 
-static int print_report(const struct session *session, const char *ending, struct error *error)
+static void on_relic(void *context, const struct relic *relic)
 {
-	const struct options *options = session->options;
-	const char *no_colour = g_getenv("NO_COLOR");
+	const struct session *session = context;
+
+	if (session->job)
+		job__on_relic(session->job, relic);
+}
+
+static int print_report(const struct session *session, struct error *error)
+{
 	struct output_opts opts = {
-		.is_final = ending,
-		.is_exact = options->is_exact,
-		.has_colour = isatty(fileno(session->out)) && !(no_colour && *no_colour) &&
-	                      g_strcmp0(g_getenv("TERM"), "dumb"),
-		.top = options->top,
-		.elapsed_s = now_s() - job__started_s(session->job),
-		.ending = ending,
-		.links = link_kind_names[kernel__link_kind(session->toolkit.kernel)],
+		.is_final = session->run.ending,
+		.is_exact = session->run.is_exact,
+		.top = session->options->top,
+		.elapsed_s = session->run.elapsed_s,
+		.ending = session->run.ending,
+		.links = session->run.links,
 	};
 
-	(options->is_json ? output__json : output__text)(session->out, job__report(session->job),
-	                                                 &opts);
-	if (fflush(session->out) || ferror(session->out))
-		return error__set(error, errno ?: EIO,
-		                  "Send the reports somewhere else, with --report-file.",
-		                  "cannot write the report: %s", g_strerror(errno));
-	return 0;
+	return stream__print(session->out, session->options->format, job__report(session->job),
+	                     &opts, error);
+}
+
+/* Returns whether it ends the trace. A started command gets the signal instead. */
+static bool take_signal(struct session *session)
+{
+	struct signalfd_siginfo info;
+
+	if (read(session->signal_fd, &info, sizeof(info)) != sizeof(info))
+		return false;
+	if (info.ssi_signo == SIGUSR1) {
+		session->wants_dump = true;
+		return false;
+	}
+	/* Stopped beside a job that runs, memtrace could not close its window. */
+	if (!session->command.pid)
+		return info.ssi_signo != SIGTSTP && info.ssi_signo != SIGUSR2;
+	/* The terminal has sent it to both of us. */
+	if (info.ssi_code != SI_KERNEL && !session->command.has_ended)
+		kill(session->command.pid, (int)info.ssi_signo);
+	if (info.ssi_signo == SIGTSTP)
+		raise(SIGSTOP);
+	return false;
 }
 
 /* Waits for events for at most that long. Returns why the trace must end, or NULL. */
-static const char *wait_for_events(const struct session *session, double wait_s)
+static const char *wait_for_events(struct session *session, double wait_s)
 {
 	struct pollfd fds[] = {
 		{.fd = session->signal_fd, .events = POLLIN},
@@ -64,36 +91,49 @@ static const char *wait_for_events(const struct session *session, double wait_s)
 
 	poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * fmax(wait_s, 0)));
 	kernel__consume(session->toolkit.kernel, now_s() + CONSUME_SLICE_S);
-	if (fds[0].revents)
+	if (fds[0].revents && take_signal(session))
 		return "interrupted";
 	return fds[1].revents || job__has_ended(session->job) ? "exited" : NULL;
 }
 
-static int trace(const struct session *session, struct error *error)
+/* Keeps what is new. Returns whether it calls for a report at once. */
+static bool keep(struct session *session)
+{
+	const struct report *report = job__report(session->job);
+	const GPtrArray *history = job__history(session->job);
+	bool is_news = report->latest->is_landmark && report->latest->id != session->landmark_id;
+	bool is_wanted = session->wants_dump;
+
+	session->wants_dump = false;
+	session->landmark_id = report->latest->id;
+	if ((is_news && report->cause) || is_wanted)
+		keeper__dump(&session->keeper, history, &session->run, is_news && report->cause);
+	else
+		keeper__update(&session->keeper, history, &session->run);
+	return is_news || is_wanted;
+}
+
+static int trace(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
-	double started_s = job__started_s(session->job), report_s = started_s + options->interval_s;
-	double end_s =
-		started_s + fmin(options->duration_s ?: INFINITY,
-	                         options->count ? options->count * options->interval_s : INFINITY);
+	double started_s = job__started_s(session->job), report_s = options->interval_s;
+	double end_s = fmin(options->duration_s ?: INFINITY,
+	                    options->count ? options->count * options->interval_s : INFINITY);
 	const char *ending = NULL;
-	uint64_t failures = 0;
 	int err = 0;
 
 	while (!ending && !err) {
-		double wait_s = job__work(session->job), now = now_s();
-
+		double wait_s = job__work(session->job), now = now_s() - started_s;
 		const struct report *report = job__report(session->job);
+		bool may_block =
+			report && (!job__is_slowed(session->job) || report->latest->is_landmark);
 
+		session->run.elapsed_s = now;
 		if (now >= end_s) {
 			ending = "duration";
-		} else if (report && report->latest->failure.count > failures) {
-			failures = report->latest->failure.count;
-			err = print_report(session, NULL, error);
-		} else if (now >= report_s && report && !job__is_slowed(session->job)) {
-			report_s += options->interval_s *
-			            (1 + floor((now - report_s) / options->interval_s));
-			err = print_report(session, NULL, error);
+		} else if (may_block && (keep(session) || now >= report_s)) {
+			report_s = options->interval_s * (1 + floor(now / options->interval_s));
+			err = print_report(session, error);
 		} else {
 			ending = wait_for_events(
 				session,
@@ -102,24 +142,28 @@ static int trace(const struct session *session, struct error *error)
 		}
 	}
 	job__finish(session->job);
-	return err ?: print_report(session, ending, error);
+	session->run.elapsed_s = now_s() - started_s;
+	session->run.ending = ending ?: "interrupted";
+	/* The report comes last, since a terminal that has hung up must not cost the dump. */
+	keep(session);
+	return err ?: print_report(session, error);
 }
 
 /* Blocked before any thread starts, so that the signals can only arrive here. */
 static int open_signals(void)
 {
+	static const int taken[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2};
 	sigset_t signals;
 
 	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGHUP);
+	for (size_t i = 0; i < G_N_ELEMENTS(taken); i++)
+		sigaddset(&signals, taken[i]);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
-	/* A stopped memtrace could not close its window, and the job would stay slow. */
-	signal(SIGTSTP, SIG_IGN);
 	signal(SIGTTOU, SIG_IGN);
-	return signalfd(-1, &signals, SFD_CLOEXEC);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
 /* Each process takes a few dozen descriptors, and each library one. */
@@ -133,57 +177,105 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 }
 
-static int open_output(struct session *session, struct error *error)
+static int prepare(struct session *session, struct error *error)
 {
-	const char *path = session->options->report_file;
+	const struct options *options = session->options;
+	struct kernel_opts kernel_opts = {options->newest_link,
+	                                  options->max_blocks,
+	                                  options->is_exact,
+	                                  on_stack,
+	                                  on_relic,
+	                                  session};
+	int err = toolkit__open(&session->toolkit, &kernel_opts, error);
 
-	session->out = path ? fopen(path, "ae") : stdout;
-	if (!session->out)
-		return error__set(error, errno,
-		                  "Name a file in a folder that exists and is writable.",
-		                  "cannot open %s: %s", path, g_strerror(errno));
-	return 0;
+	err = err
+	              ?: stream__open(options->report_file, true,
+	                              options->command ? stderr : stdout, &session->out, error);
+	return err
+	               ?: options->recording
+	                  ? keeper__open(&session->keeper, options->recording, error)
+	                  : 0;
 }
 
+/* If a command cannot be run, this succeeds without a job. */
 static int start(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
-	struct toolkit *toolkit = &session->toolkit;
-	struct kernel_opts kernel_opts = {options->newest_link, options->max_blocks,
-	                                  options->is_exact, on_stack, session};
-	struct process *root;
+	struct process *root = NULL;
 	int err;
 
 	if (options->pid == getpid())
 		return error__set(error, EINVAL, "Give the pid of the job.",
 		                  "%d is memtrace itself", options->pid);
-	err = process__open(options->pid, &root, error);
-	if (err)
-		return err;
-	session->exit_fd = (int)syscall(SYS_pidfd_open, options->pid, 0);
-	err = toolkit__open(toolkit, &kernel_opts, error) ?: open_output(session, error);
-	if (err) {
+	err = (options->pid ? process__open(options->pid, &root, error) : 0)
+	              ?: prepare(session, error);
+	if (!err && options->command)
+		err = command__exec(&session->command, session->toolkit.kernel, &root, error);
+	if (err || !root) {
+		if (session->keeper.writer)
+			unlink(writer__path(session->keeper.writer));
 		process__free(root);
 		return err;
 	}
-	session->job =
-		job__new(toolkit, root, &(struct job_opts){options->budget, options->is_exact});
+	session->exit_fd = (int)syscall(SYS_pidfd_open, root->pid, 0);
+	session->run =
+		(struct run){clock_s(CLOCK_REALTIME), 0, options->is_exact,
+	                     link_kind_names[kernel__link_kind(session->toolkit.kernel)], NULL};
+	session->job = job__new(
+		&session->toolkit, root,
+		&(struct job_opts){options->budget, options->is_exact, options->warm_up_s});
+	if (options->command)
+		command__release(&session->command, session->job);
 	return 0;
 }
 
-int attach__run(const struct options *options, struct error *error)
+static int judge_growth(const struct report *report, double most_bytes_per_s)
 {
-	struct session session = {.options = options, .signal_fd = open_signals(), .exit_fd = -1};
-	int err;
+	if (most_bytes_per_s < 0)
+		return STATUS_DONE;
+	array_for_each (struct resource, resource, report->resources)
+		if (resource->is_growing && resource__bytes_per_s(resource) > most_bytes_per_s)
+			return STATUS_GROWING;
+	return report->verdict == VERDICT_UNDECIDED ? STATUS_UNDECIDED : STATUS_DONE;
+}
 
+/* The trace may end first, and the command then runs on untraced. */
+static void see_command_out(struct session *session)
+{
+	struct pollfd fds[] = {{.fd = session->signal_fd, .events = POLLIN},
+	                       {.fd = session->exit_fd, .events = POLLIN}};
+
+	command__abandon(&session->command);
+	while (!session->command.has_ended && poll(fds, G_N_ELEMENTS(fds), -1) && !fds[1].revents)
+		take_signal(session);
+	command__wait(&session->command);
+}
+
+int attach__run(const struct options *options)
+{
+	struct session session = {.options = options, .exit_fd = -1};
+	struct error error;
+	int err = options->command ? command__fork(&session.command, options->command, &error) : 0,
+	    status = STATUS_DONE;
+
+	session.signal_fd = open_signals();
 	allow_many_files();
-
-	err = start(&session, error) ?: trace(&session, error);
+	err = err ?: start(&session, &error);
+	if (session.job) {
+		err = trace(&session, &error);
+		status = judge_growth(job__report(session.job), options->most_bytes_per_s);
+	}
+	if (err) {
+		error__print(&error);
+		status = options->command ? STATUS_CANNOT_TRACE : STATUS_FAILED;
+	}
+	keeper__close(&session.keeper);
 	job__free(session.job);
 	toolkit__close(&session.toolkit);
-	if (session.out && session.out != stdout)
-		fclose(session.out);
+	stream__close(session.out);
+	if (session.command.pid)
+		see_command_out(&session);
 	close_fd(&session.exit_fd);
 	close_fd(&session.signal_fd);
-	return err;
+	return session.command.status ?: status;
 }

@@ -1,6 +1,7 @@
-/* `memtrace -p PID`: traces one job, and prints its reports until the end. */
+/* `memtrace -p PID` and `memtrace -- COMMAND`: traces one job, and reports until its end. */
 #pragma once
 
 #include "cli/options.h"
 
-int attach__run(const struct options *options, struct error *error);
+/* Prints its own errors, and returns the exit status. */
+int attach__run(const struct options *options);

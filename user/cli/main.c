@@ -2,12 +2,8 @@
 #include <stdio.h>
 
 #include "cli/attach.h"
-
-enum {
-	STATUS_DONE,
-	STATUS_FAILED,
-	STATUS_USAGE
-};
+#include "cli/replay.h"
+#include "cli/status.h"
 
 static void log_debug(const char *domain, GLogLevelFlags level, const char *message, void *unused)
 {
@@ -30,7 +26,9 @@ int main(int argc, char **argv)
 		fputs(options_help, stdout);
 		return STATUS_DONE;
 	}
-	if (attach__run(&options, &error)) {
+	if (!options.is_replay)
+		return attach__run(&options);
+	if (replay__run(&options, &error)) {
 		error__print(&error);
 		return STATUS_FAILED;
 	}

@@ -1,55 +1,89 @@
 #include "cli/options.h"
 
 #include <getopt.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/units.h"
 
 #define SEE_HELP "`memtrace --help` lists the options."
 
+/* clang-format off */
 const char options_help[] =
 	"Usage: memtrace -p PID [OPTIONS] [INTERVAL [COUNT]]\n"
+	"       memtrace [OPTIONS] [INTERVAL [COUNT]] -- COMMAND...\n"
+	"       memtrace report FILE [--format FORMAT] [--from TIME] [--to TIME]\n"
 	"\n"
-	"Attaches to a running job and its descendants, and reports whether its memory grows, how\n"
-	"fast, at which line, and when it will reach the limit. Reports come every INTERVAL (5s),\n"
-	"COUNT times or until Ctrl-C or the job's exit.\n"
+	"Traces a job and its descendants, and reports whether its memory grows, how fast, at which\n"
+	"line, and when it will reach the limit. Reports come every INTERVAL (5s), COUNT times or\n"
+	"until Ctrl-C or the job's exit. If the job dies, or on SIGUSR1, a dump is saved.\n"
 	"\n"
-	"  -p, --pid PID         the job's main process\n"
-	"  --duration TIME       end after this long, such as 30s or 5m\n"
-	"  --json                one JSON report per line\n"
-	"  --report-file FILE    append the reports to FILE instead of printing them\n"
-	"  --top N               findings in a text report (5)\n"
-	"  --overhead PCT        the share of a growing job's time that may be taken (1%)\n"
-	"  --exact               keep every probe on, whatever it costs\n"
-	"  --max-blocks N        blocks that can be followed at once (131072; 2097152 with "
-	"--exact)\n"
-	"  --links KIND          use no newer probes than these: session, multi or perf\n"
-	"  -h, --help            show this text\n"
+	"  -p, --pid PID           the job's main process\n"
+	"  -o, --output FILE       record to FILE, which must not exist\n"
+	"  --duration TIME         end after this long, such as 30s or 5m\n"
+	"  --fail-on-growth RATE   exit with 3 above this rate, such as 10MB/min\n"
+	"  --warm-up TIME          do not count what happens in this time\n"
+	"  --overhead PCT          the share of a growing job's time that may be taken (1%)\n"
+	"  --exact                 keep every probe on, whatever it costs\n"
+	"  --max-blocks N          blocks followed at once (131072; 2097152 with --exact)\n"
+	"  --links KIND            use no newer probes than these: session, multi or perf\n"
 	"\n"
-	"Exit status: 0 done, 1 failed, 2 usage.\n";
+	"  --json                  one JSON report per line\n"
+	"  --report-file FILE      write the reports to FILE instead of printing them\n"
+	"  --top N                 findings in a text report (5)\n"
+	"  -h, --help              show this text\n"
+	"\n"
+	"For report:\n"
+	"  --format FORMAT         text, json, html, folded or pprof\n"
+	"  --from TIME, --to TIME  the stretch to analyse, counted from the attach\n"
+	"\n"
+	"Exit status: 0 done, 1 failed, 2 usage, 3 growing, 4 undecided. A command's own failure\n"
+	"comes first, and memtrace's are then 125 to 127.\n";
+/* clang-format on */
 
 enum {
 	DURATION = 256,
-	JSON,
-	REPORT_FILE,
-	TOP,
 	OVERHEAD,
 	EXACT,
 	MAX_BLOCKS,
-	LINKS
+	LINKS,
+	FAIL_ON_GROWTH,
+	WARM_UP,
+	JSON,
+	REPORT_FILE,
+	TOP,
+	FORMAT,
+	FROM,
+	TO,
 };
 
-static const struct option long_options[] = {
+/* clang-format off */
+#define COMMON_OPTIONS \
+	{"help", no_argument, NULL, 'h'}, \
+	{"json", no_argument, NULL, JSON}, \
+	{"report-file", required_argument, NULL, REPORT_FILE}, \
+	{"top", required_argument, NULL, TOP}
+/* clang-format on */
+
+static const struct option trace_options[] = {
+	COMMON_OPTIONS,
 	{"pid", required_argument, NULL, 'p'},
-	{"help", no_argument, NULL, 'h'},
+	{"output", required_argument, NULL, 'o'},
 	{"duration", required_argument, NULL, DURATION},
-	{"json", no_argument, NULL, JSON},
-	{"report-file", required_argument, NULL, REPORT_FILE},
-	{"top", required_argument, NULL, TOP},
 	{"overhead", required_argument, NULL, OVERHEAD},
 	{"exact", no_argument, NULL, EXACT},
 	{"max-blocks", required_argument, NULL, MAX_BLOCKS},
 	{"links", required_argument, NULL, LINKS},
+	{"fail-on-growth", required_argument, NULL, FAIL_ON_GROWTH},
+	{"warm-up", required_argument, NULL, WARM_UP},
+	{0},
+};
+
+static const struct option replay_options[] = {
+	COMMON_OPTIONS,
+	{"format", required_argument, NULL, FORMAT},
+	{"from", required_argument, NULL, FROM},
+	{"to", required_argument, NULL, TO},
 	{0},
 };
 
@@ -72,6 +106,23 @@ static int parse_time(const char *name, const char *text, double *seconds, struc
 		return error__set(error, EINVAL, "Write it like 30, 90s, 5m or 1.5h.",
 		                  "%s must be a time of at least 0.1 s, not '%s'", name, text);
 	return 0;
+}
+
+static int parse_moment(const char *name, const char *text, double *seconds, struct error *error)
+{
+	if (!units__parse_duration(text, seconds))
+		return error__set(error, EINVAL, "Write it like 0, 90s, 5m or 1h30m.",
+		                  "%s must be a time since the attach, not '%s'", name, text);
+	return 0;
+}
+
+static int parse_format(const char *text, const struct format **format, struct error *error)
+{
+	for (*format = formats; (*format)->name; ++*format)
+		if (!g_ascii_strcasecmp(text, (*format)->name))
+			return 0;
+	return error__set(error, EINVAL, "Choose text, json, html, folded or pprof.",
+	                  "--format does not know '%s'", text);
 }
 
 static int parse_links(const char *text, enum link_kind *kind, struct error *error)
@@ -98,9 +149,23 @@ static int take_option(int option, const char *word, struct options *options, st
 		return 0;
 	case DURATION:
 		return parse_time("--duration", optarg, &options->duration_s, error);
-	case JSON:
-		options->is_json = true;
+	case 'o':
+		options->recording = optarg;
 		return 0;
+	case FAIL_ON_GROWTH:
+		if (units__parse_rate(optarg, &options->most_bytes_per_s))
+			return 0;
+		return error__set(error, EINVAL, "Write it like 10MB/min or 1.5 GiB/h.",
+		                  "--fail-on-growth must be a size per time, not '%s'", optarg);
+	case WARM_UP:
+		return parse_moment("--warm-up", optarg, &options->warm_up_s, error);
+	case FROM:
+		return parse_moment("--from", optarg, &options->from_s, error);
+	case TO:
+		return parse_moment("--to", optarg, &options->to_s, error);
+	case FORMAT:
+	case JSON:
+		return parse_format(option == JSON ? "json" : optarg, &options->format, error);
 	case REPORT_FILE:
 		options->report_file = optarg;
 		return 0;
@@ -130,29 +195,72 @@ static int take_option(int option, const char *word, struct options *options, st
 	}
 }
 
-int options__parse(int argc, char **argv, struct options *options, struct error *error)
+static int finish_trace(int argc, char **argv, struct options *options, struct error *error)
 {
-	int option, err = 0;
+	int err = 0;
 
-	*options = (struct options){
-		.interval_s = 5, .top = 5, .budget = 0.01, .newest_link = LINK_KINDS - 1};
-	optind = 0;
-	while (!err && (option = getopt_long(argc, argv, ":p:h", long_options, NULL)) != -1)
-		err = take_option(option, argv[optind - 1], options, error);
-	if (err || options->wants_help)
-		return err;
-	if (!options->pid)
+	if (options->command && (options->pid || !*options->command))
+		return error__set(error, EINVAL, SEE_HELP,
+		                  options->pid ? "-p and a command cannot both be given"
+		                               : "no command follows --");
+	if (!options->pid && !options->command)
 		return error__set(error, EINVAL,
-		                  "Name the job, as in `sudo memtrace -p 4120`. " SEE_HELP,
+		                  "Name the job, as in `sudo memtrace -p 4120` or `sudo memtrace "
+		                  "-- python train.py`.",
 		                  "no process is given");
 	if (optind < argc)
 		err = parse_time("INTERVAL", argv[optind++], &options->interval_s, error);
 	if (!err && optind < argc)
 		err = parse_count("COUNT", argv[optind++], INT32_MAX, &options->count, error);
+	if (!options->max_blocks)
+		options->max_blocks = options->is_exact ? 1 << 21 : 1 << 17;
+	return err;
+}
+
+static int finish_replay(int argc, char **argv, struct options *options, struct error *error)
+{
+	if (optind == argc)
+		return error__set(error, EINVAL, "Name one, as in `memtrace report run.mtrace`.",
+		                  "no recording is given");
+	options->recording = argv[optind++];
+	if (options->from_s >= options->to_s)
+		return error__set(error, EINVAL, "Both count from the attach.",
+		                  "--from must be before --to");
+	return 0;
+}
+
+int options__parse(int argc, char **argv, struct options *options, struct error *error)
+{
+	bool is_replay = argc > 1 && !strcmp(argv[1], "report");
+	int option, err = 0;
+
+	*options = (struct options){.is_replay = is_replay,
+	                            .from_s = -INFINITY,
+	                            .to_s = INFINITY,
+	                            .most_bytes_per_s = -1,
+	                            .format = formats,
+	                            .interval_s = 5,
+	                            .top = 5,
+	                            .budget = 0.01,
+	                            .newest_link = LINK_KINDS - 1};
+	argc -= is_replay;
+	argv += is_replay;
+	for (int i = 1; i < argc && !is_replay; i++) {
+		if (!strcmp(argv[i], "--")) {
+			options->command = argv + i + 1;
+			argc = i;
+		}
+	}
+	optind = 0;
+	while (!err &&
+	       (option = getopt_long(argc, argv, is_replay ? ":h" : ":p:o:h",
+	                             is_replay ? replay_options : trace_options, NULL)) != -1)
+		err = take_option(option, argv[optind - 1], options, error);
+	if (err || options->wants_help)
+		return err;
+	err = (is_replay ? finish_replay : finish_trace)(argc, argv, options, error);
 	if (!err && optind < argc)
 		err = error__set(error, EINVAL, SEE_HELP, "'%s' is one argument too many",
 		                 argv[optind]);
-	if (!options->max_blocks)
-		options->max_blocks = options->is_exact ? 1 << 21 : 1 << 17;
 	return err;
 }

@@ -1,16 +1,21 @@
 /* The command line. */
 #pragma once
 
-#include "base/error.h"
+#include "cli/stream.h"
 #include "probe/link.h"
 
 struct options {
-	bool wants_help;
+	bool wants_help, is_replay;
 	pid_t pid;
+	char **command; /* or NULL */
+	const char *recording;
+	double from_s, to_s, warm_up_s;
+	double most_bytes_per_s; /* negative: growth is no failure */
+	const struct format *format;
 	double interval_s;
 	int count;         /* 0: no end */
 	double duration_s; /* 0: no end */
-	bool is_json, is_exact;
+	bool is_exact;
 	const char *report_file;
 	int top;
 	double budget;

@@ -28,6 +28,7 @@ const struct function functions[] = {
 	[ROW_FAULT] = EVENT("page fault", FAMILY_FAULT),
 	[ROW_THREAD] = EVENT("new thread", FAMILY_SPAWN),
 	[ROW_PROCESS] = EVENT("new process", FAMILY_SPAWN),
+	[ROW_DEATH] = EVENT("fatal signal", FAMILY_RARE),
 	{"_dl_debug_state", LIBRARY_LOADER, FAMILY_RARE, {.action = CALL_LOAD_LIBRARY}},
 
 	MAPPING("munmap", CALL_UNMAP, .address_arg = 1, .size_arg = 2),

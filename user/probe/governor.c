@@ -35,7 +35,7 @@ void governor__charge(struct governor *governor, double lost_s)
 
 double governor__allowance_s(const struct governor *governor, enum need need)
 {
-	double kept_s = need == NEED_MAJOR ? 0 : need == NEED_MINOR ? 0.6 * RESERVE_S : RESERVE_S;
+	double kept_s = need >= NEED_LAST ? 0 : need == NEED_MINOR ? 0.6 * RESERVE_S : RESERVE_S;
 
 	if (need == NEED_NONE)
 		return 0;

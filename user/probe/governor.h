@@ -8,6 +8,7 @@ enum need {
 	NEED_NONE,
 	NEED_REFRESH, /* all is explained, but the cause may have changed */
 	NEED_MINOR,   /* a small part of the growth is unexplained */
+	NEED_LAST,    /* all is explained, but the limit is near and the dump should be fresh */
 	NEED_MAJOR,
 };
 

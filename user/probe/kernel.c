@@ -41,7 +41,9 @@ static int on_event(void *context, void *data, size_t bytes)
 	const struct stack_event *event = data;
 
 	/* Anything shorter only wakes us. */
-	if (bytes >= sizeof(*event) && event->copy_bytes <= bytes - sizeof(*event))
+	if (bytes == sizeof(struct relic))
+		kernel->opts.on_relic(kernel->opts.context, data);
+	else if (bytes >= sizeof(*event) && event->copy_bytes <= bytes - sizeof(*event))
 		kernel->opts.on_stack(kernel->opts.context, event);
 	return now_s() > kernel->deadline_s ? -ETIME : 0;
 }
@@ -87,8 +89,9 @@ static int load(struct kernel *kernel)
 	if (!kernel->ring ||
 	    bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.learn_namespace), &once))
 		return -errno;
-	skeleton->links.on_fork = bpf_program__attach(skeleton->progs.on_fork);
-	return skeleton->links.on_fork ? 0 : -errno;
+	/* The tracepoints. They act only on the processes that are enrolled. */
+	bpf_program__set_autoattach(skeleton->progs.learn_namespace, false);
+	return probes_bpf__attach(skeleton);
 }
 
 int kernel__load(const struct kernel_opts *opts, struct kernel **out, struct error *error)

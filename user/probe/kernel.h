@@ -12,6 +12,7 @@ struct kernel_opts {
 	uint32_t max_blocks;
 	bool is_exact;
 	void (*on_stack)(void *context, const struct stack_event *event);
+	void (*on_relic)(void *context, const struct relic *relic);
 	void *context;
 };
 

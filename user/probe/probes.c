@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/priority.h"
 
 /* The sites in one file that are always attached together. */
 struct bundle {
@@ -227,12 +228,14 @@ void probes__set(struct probes *probes, function_set set, const bool wanted[ACCO
 	for (size_t i = 0; i < ACCOUNTS; i++)
 		probes->shared->wanted[i] &= records(wanted, i);
 	if (!is_attached(probes, set)) {
+		priority__raise();
 		probes->shared->epoch++;
 		detach_others(probes, set);
 		done = attach(probes, set);
 		if (!done)
 			detach_others(probes, 0);
 		probes->shared->epoch++;
+		priority__lower();
 	}
 	for (size_t i = 0; i < ACCOUNTS; i++)
 		probes->shared->wanted[i] = done && set && records(wanted, i);

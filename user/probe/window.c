@@ -13,6 +13,7 @@
 #define LONGEST_RECORD_S 20.0
 /* Long enough for the next sample to say whether the last window was enough. */
 #define PAUSE_S         1.0
+#define LAST_PAUSE_S    5.0
 #define REFRESH_PAUSE_S 60.0
 /* Ranks on different hosts wait for each other, so their routine windows should coincide. */
 #define REFRESH_BOUNDARY_S 10.0
@@ -23,6 +24,7 @@ static enum phase start_recording(struct window *window, const struct window_inp
 	bool is_thorough = awaits_burst || window->attempts;
 
 	window->awaits_burst = awaits_burst;
+	window->was_cut_short = false;
 	window->record_most_lost_s =
 		fmin(is_thorough ? MOST_LOST_S : RECORD_LOST_S, 0.65 * in->allowance_s);
 	/* Where probes cost little, it is the clock that ends a window; slow steps get more each
@@ -34,10 +36,12 @@ static enum phase start_recording(struct window *window, const struct window_inp
 }
 
 /* What hardly matters, and has not been found so far, is looked for ever more rarely. */
-static double pause_s(const struct window *window, enum need need)
+static double pause_s(const struct window *window, enum need need, bool is_near_limit)
 {
-	if (need == NEED_MAJOR)
-		return PAUSE_S;
+	if (need == NEED_MAJOR && is_near_limit)
+		return PAUSE_S / 4;
+	if (need >= NEED_LAST)
+		return need == NEED_LAST ? LAST_PAUSE_S : PAUSE_S;
 	return need == NEED_MINOR
 	               ? fmin(ldexp(PAUSE_S, CLAMP(window->attempts, 0, 8)), REFRESH_PAUSE_S)
 	               : REFRESH_PAUSE_S;
@@ -45,9 +49,10 @@ static double pause_s(const struct window *window, enum need need)
 
 static enum phase from_closed(struct window *window, const struct window_inputs *in)
 {
-	if (in->need == NEED_REFRESH)
+	if (in->need == NEED_REFRESH || in->need == NEED_LAST)
 		window->attempts = 0;
-	if (window->closed_s && in->now < window->closed_s + pause_s(window, in->need))
+	if (window->closed_s &&
+	    in->now < window->closed_s + pause_s(window, in->need, in->is_near_limit))
 		return PHASE_CLOSED;
 	if (in->need == NEED_NONE)
 		window->attempts = 0;
@@ -58,6 +63,8 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 		return fmod(in->unix_s, REFRESH_BOUNDARY_S) < 0.25
 		               ? start_recording(window, in, false)
 		               : PHASE_CLOSED;
+	if (in->is_near_limit && !window->attempts)
+		return start_recording(window, in, false);
 	if ((window->attempts && in->can_watch) || bursts__forecast(in->bursts, in->now).is_bursty)
 		return PHASE_WATCH;
 	return start_recording(window, in, false);
@@ -85,6 +92,14 @@ static enum phase from_watch(struct window *window, const struct window_inputs *
 	return PHASE_WATCH;
 }
 
+static enum phase end_recording(struct window *window, double now)
+{
+	window->recorded_s = fmax(now - window->phase_start_s, 1e-3);
+	window->progress_s =
+		window->recorded_s * fmax(1 - window->lost_s / fmax(window->running_s, 1e-6), 0.1);
+	return PHASE_DRAIN;
+}
+
 static enum phase from_record(struct window *window, const struct window_inputs *in)
 {
 	double elapsed_s = in->now - window->phase_start_s;
@@ -96,10 +111,7 @@ static enum phase from_record(struct window *window, const struct window_inputs 
 	if (!saw_burst && window->lost_s < window->record_most_lost_s &&
 	    elapsed_s < window->record_most_s)
 		return PHASE_RECORD;
-	window->recorded_s = elapsed_s;
-	window->progress_s =
-		elapsed_s * fmax(1 - window->lost_s / fmax(window->running_s, 1e-6), 0.1);
-	return PHASE_DRAIN;
+	return end_recording(window, in->now);
 }
 
 static enum phase from_drain(struct window *window, const struct window_inputs *in)
@@ -138,4 +150,12 @@ void window__change_course(struct window *window)
 	window->record_most_s = fmin(window->record_most_s, FIRST_RECORD_S);
 	window->recorded_s = fmin(window->recorded_s, FIRST_RECORD_S);
 	window->attempts = window->phase == PHASE_CLOSED || window->phase == PHASE_WATCH ? 0 : -1;
+}
+
+bool window__cut_short(struct window *window, double now)
+{
+	window->was_cut_short = true;
+	if (window->phase == PHASE_RECORD)
+		window->phase = end_recording(window, now);
+	return window->phase == PHASE_DRAIN;
 }

@@ -18,6 +18,7 @@ struct window {
 	int attempts;             /* windows in a row that left the need unmet */
 	enum need need;
 	bool awaits_burst;
+	bool was_cut_short; /* so what was transient may not have gone */
 	double record_most_lost_s, record_most_s, recorded_s;
 	/* How long the job would have taken, untraced, for what it did in the last recording. */
 	double progress_s;
@@ -30,6 +31,7 @@ struct window_inputs {
 	enum need need;
 	double allowance_s;
 	const struct bursts *bursts;
+	bool is_near_limit; /* so there is no time to wait for a better moment */
 	bool can_watch;     /* some of the wanted functions are known to be cheap */
 	bool saw_new_stack; /* one that no window has shown to be transient */
 };
@@ -38,3 +40,5 @@ struct window_inputs {
 bool window__advance(struct window *window, const struct window_inputs *in);
 /* Another family is needed, so what is being recorded gives way, and the attempts start anew. */
 void window__change_course(struct window *window);
+/* Ends the window now. Returns whether it has recorded anything. */
+bool window__cut_short(struct window *window, double now);

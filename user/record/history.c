@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#define RECENT_SAMPLES 16
+
 GPtrArray *history__new(void)
 {
 	return g_ptr_array_new_with_free_func((GDestroyNotify)sample__free);
@@ -15,13 +17,15 @@ const struct sample *history__latest(const GPtrArray *history)
 /* Some totals are dear to measure, and so few samples have them. */
 static double worth_of(const struct sample *sample)
 {
-	double worth = readings__find(sample->readings, ACCOUNT_COPIED) ? 4 : 1;
+	double worth = sample->is_landmark                                ? 1e9
+	               : readings__find(sample->readings, ACCOUNT_COPIED) ? 4
+	                                                                  : 1;
 
 	array_for_each (struct process_sample, process, sample->processes) {
 		worth = fmax(worth, process->heap ? 4 : 1);
 		array_for_each (struct reading, reading, process->readings)
 			if (account_family(reading->account) == FAMILY_TENSOR)
-				return 16;
+				return fmax(worth, 16);
 	}
 	return worth;
 }
@@ -49,9 +53,11 @@ static void thin(GPtrArray *history)
 
 void history__add(GPtrArray *history, struct sample *sample)
 {
-	const struct sample *previous = history__latest(history);
+	const struct sample *previous = history->len >= RECENT_SAMPLES
+	                                        ? history->pdata[history->len - RECENT_SAMPLES]
+	                                        : NULL;
 
-	if (previous)
+	if (previous && !previous->is_landmark)
 		array_for_each (struct process_sample, process, previous->processes) {
 			g_array_unref(process->survivors);
 			process->survivors = array_of(struct holding);

@@ -7,6 +7,6 @@
 
 /* An array of struct sample by time, which owns them. */
 GPtrArray *history__new(void);
-/* The first sample is always kept. Only the latest keeps its survivors. */
+/* The first sample is always kept. Only landmarks and the latest few keep their survivors. */
 void history__add(GPtrArray *history, struct sample *sample);
 const struct sample *history__latest(const GPtrArray *history);

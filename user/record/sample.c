@@ -17,6 +17,7 @@ struct sample *sample__new(double at_s)
 	struct sample *sample = g_new0(struct sample, 1);
 
 	sample->at_s = at_s;
+	sample->deaths = array_of(struct death);
 	sample->readings = array_of(struct reading);
 	sample->gpus = array_of(struct gpu_sample);
 	sample->processes = array_of(struct process_sample);
@@ -31,6 +32,7 @@ void sample__free(struct sample *sample)
 	g_array_unref(sample->processes);
 	g_array_unref(sample->gpus);
 	g_array_unref(sample->readings);
+	g_array_unref(sample->deaths);
 	g_free(sample);
 }
 
@@ -55,6 +57,20 @@ const struct process_sample *sample__process(const struct sample *sample, uint32
 		if (process->generation == generation)
 			return process;
 	return NULL;
+}
+
+const struct death *sample__principal_death(const struct sample *sample)
+{
+	const struct death *last = NULL;
+
+	array_for_each (struct death, death, sample->deaths) {
+		if (death->at_s < sample->at_s)
+			continue;
+		if (death->end >= END_CGROUP_OOM)
+			return death;
+		last = death;
+	}
+	return last;
 }
 
 const struct process_sample *sample__root(const struct sample *sample)

@@ -70,6 +70,24 @@ struct failure {
 	const struct stack *stack;
 };
 
+enum end {
+	END_EXIT,
+	END_SIGNAL,
+	END_CGROUP_OOM,
+	END_MACHINE_OOM,
+	ENDS,
+};
+
+struct death {
+	double at_s;
+	int pid;
+	enum end end;
+	int number;                /* the exit status, or the signal */
+	int64_t peak_bytes;        /* resident, with mapped files */
+	int64_t limit_bytes;       /* of the cgroup that ran out */
+	const struct stack *stack; /* or NULL */
+};
+
 /* All since the attach. */
 struct expenses {
 	double running_s; /* the job's wall time, less its waits for a CPU */
@@ -80,6 +98,8 @@ struct expenses {
 };
 
 struct sample {
+	uint64_t id;      /* rises with time */
+	bool is_landmark; /* something has just died or run out of memory, so it is never thinned */
 	double at_s;      /* since the attach */
 	const char *name; /* interned */
 	int pid;
@@ -90,6 +110,7 @@ struct sample {
 	const char *tmpfs_path;   /* interned */
 	struct expenses expenses;
 	struct failure failure;
+	GArray *deaths;    /* so far: the main process's, and crashes and OOM kills of the others */
 	GArray *readings;  /* of what the processes have in common */
 	GArray *gpus;      /* struct gpu_sample, by index */
 	GArray *processes; /* struct process_sample */
@@ -102,6 +123,8 @@ void sample__free(struct sample *sample);
 struct process_sample *sample__add_process(struct sample *sample, int pid, uint32_t generation);
 const struct process_sample *sample__process(const struct sample *sample, uint32_t generation);
 
+/* Of the deaths that followed this state, the first OOM kill or else the last. Or NULL. */
+const struct death *sample__principal_death(const struct sample *sample);
 /* Every sample has it. */
 const struct process_sample *sample__root(const struct sample *sample);
 const struct gpu_sample *sample__gpu(const struct sample *sample, int index);

@@ -1,9 +1,10 @@
 /* One report as one line of JSON. docs/json.md describes the fields. */
-#include <jansson.h>
+
 #include <math.h>
 
 #include "base/text.h"
 #include "report/output.h"
+#include "report/story.h"
 
 #define SCHEMA 1
 
@@ -92,7 +93,7 @@ static json_t *finding_of(const struct finding *finding)
 		"bytes", whole(finding->bytes),
 		"bytes_per_s", whole(finding->bytes_per_s),
 		"estimated", finding->is_estimated,
-		"stacks", (json_int_t)finding->stack_count,
+		"stacks", (json_int_t)finding->weights->len,
 		"whole_stack_share", rounded(finding->whole_stack_share, 1e4),
 		"block_bytes", or_null(finding->block_bytes),
 		"remaining_bytes", or_null(finding->room_bytes),
@@ -158,7 +159,40 @@ static json_t *failure_of(const struct report *report)
 	return object;
 }
 
-void output__json(FILE *out, const struct report *report, const struct output_opts *opts)
+static json_t *death_of(const struct death *death)
+{
+	/* clang-format off */
+	json_t *object = json_pack("{si so ss so so so so}",
+		"pid", death->pid,
+		"at_s", rounded(death->at_s, 10),
+		"end", end_names[death->end],
+		"exit_status", death->end == END_EXIT ? json_integer(death->number) : json_null(),
+		"signal", death->end == END_EXIT ? json_null() : json_integer(death->number),
+		"peak_bytes", or_null((double)death->peak_bytes),
+		"limit_bytes", or_null((double)death->limit_bytes));
+	/* clang-format on */
+
+	add_stack(object, death->stack);
+	return object;
+}
+
+static void add_deaths(json_t *root, const struct report *report)
+{
+	g_autofree char *story = report->death ? story__of_death(report) : NULL;
+	json_t *deaths = json_array();
+
+	array_for_each (struct death, death, report->latest->deaths)
+		json_array_append_new(deaths, death_of(death));
+	json_object_set_new(root, "deaths", deaths);
+	if (report->death)
+		json_object_set_new(
+			root, "post_mortem",
+			json_pack("{so so so so}", "cause", text(cause_names[report->cause]),
+		                  "summary", text(story), "spike_bytes",
+		                  or_null(report->spike_bytes), "death", death_of(report->death)));
+}
+
+json_t *output__to_json(const struct report *report, const struct output_opts *opts)
 {
 	const struct expenses *expenses = &report->latest->expenses;
 	json_t *findings = json_array(), *notes = json_array(), *pids = json_array(),
@@ -194,10 +228,19 @@ void output__json(FILE *out, const struct report *report, const struct output_op
 	/* clang-format on */
 	if (opts->is_final)
 		json_object_set_new(root, "ending", text(opts->ending));
-	if (opts->is_final && opts->is_exact)
+	add_deaths(root, report);
+
+	if ((opts->is_final && opts->is_exact) || report->cause)
 		json_object_set_new(root, "outstanding", holders_of(report__outstanding(report)));
 	if (output__shows_failure(report, opts))
 		json_object_set_new(root, "out_of_memory", failure_of(report));
+	return root;
+}
+
+void output__json(FILE *out, const struct report *report, const struct output_opts *opts)
+{
+	json_t *root = output__to_json(report, opts);
+
 	json_dumpf(root, out, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	fputc('\n', out);
 	json_decref(root);

@@ -1,6 +1,7 @@
 /* Writes a report in one of the output formats. */
 #pragma once
 
+#include <jansson.h>
 #include <stdio.h>
 
 #include "analysis/report.h"
@@ -13,6 +14,8 @@ struct output_opts {
 	double elapsed_s;
 	const char *ending; /* why the final report is final */
 	const char *links;
+
+	const GPtrArray *history; /* for HTML */
 };
 
 /* A GPU that ran out of memory is shown at that moment, and again at the end. */
@@ -22,5 +25,7 @@ static inline bool output__shows_failure(const struct report *report,
 	return report->latest->failure.is_new || (opts->is_final && report->latest->failure.count);
 }
 
-void output__text(FILE *out, const struct report *report, const struct output_opts *opts);
-void output__json(FILE *out, const struct report *report, const struct output_opts *opts);
+typedef void output_fn(FILE *out, const struct report *report, const struct output_opts *opts);
+
+output_fn output__text, output__json, output__folded, output__pprof, output__html;
+json_t *output__to_json(const struct report *report, const struct output_opts *opts);

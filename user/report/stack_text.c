@@ -5,8 +5,9 @@
 
 #include "base/text.h"
 
-#define NATIVE_SHOWN     4
-#define MAX_NATIVE_WIDTH 44
+#define NATIVE_SHOWN      4
+#define MOST_FRAMES_SHOWN 24
+#define MAX_NATIVE_WIDTH  44
 
 static void print_text(FILE *out, const char *raw)
 {
@@ -148,4 +149,27 @@ void stack_text__print(FILE *out, const struct stack *stack, bool has_colour)
 		      "running\n",
 		      out);
 	fputs(STYLE(has_colour, "0"), out);
+}
+
+void stack_text__print_all(FILE *out, const struct stack *stack)
+{
+	size_t shown = 0, left_out = 0;
+
+	for (size_t i = 1; i < stack->depth; i++) {
+		if (stack->frames[i]->is_python ? shown >= MOST_FRAMES_SHOWN
+		                                : i > MOST_FRAMES_SHOWN / 3) {
+			left_out++;
+			continue;
+		}
+		fputs("     ", out);
+		print_place(out, stack->frames[i]);
+		if (stack->frames[i] == stack->site && stack->site_source) {
+			fputs("      ", out);
+			print_text(out, stack->site_source);
+		}
+		fputc('\n', out);
+		shown++;
+	}
+	if (left_out)
+		fprintf(out, "     ... %zu more frames; --json has them all\n", left_out);
 }

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "report/output.h"
 #include "report/stack_text.h"
+#include "report/story.h"
 
 #define WIDTH     100
 #define MOST_PIDS 8
@@ -33,13 +34,6 @@ static double explained_per_s(const struct resource *resource)
 	return resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
 }
 
-/* A small leak can be sure while the total is still only noise. */
-static double shown_per_s(const struct resource *resource)
-{
-	return resource->is_rising || explained_per_s(resource) <= 0 ? resource->growth_bytes_per_s
-	                                                             : explained_per_s(resource);
-}
-
 static void print_resource(FILE *out, const struct report *report, const struct resource *resource,
                            bool has_colour)
 {
@@ -50,7 +44,7 @@ static void print_resource(FILE *out, const struct report *report, const struct 
 		fprintf(out, " of %s", units__bytes((double)resource->limit.bytes).text);
 	if (resource->is_growing)
 		fprintf(out, "   %sgrowing %s/s%s over %s", STYLE(has_colour, "1;31"),
-		        units__bytes(shown_per_s(resource)).text, STYLE(has_colour, "0"),
+		        units__bytes(resource__bytes_per_s(resource)).text, STYLE(has_colour, "0"),
 		        units__duration(resource->span_s).text);
 	else if (report->verdict == VERDICT_GROWING)
 		fputs("   not growing", out);
@@ -126,8 +120,8 @@ static void print_evidence(FILE *out, const struct report *report, const struct 
 	                units__bytes(finding->bytes).text);
 	if (finding->block_bytes)
 		g_string_append_printf(line, unit, units__bytes(finding->block_bytes).text);
-	if (finding->stack_count > 1)
-		g_string_append_printf(line, " (the heaviest of %zu stacks)", finding->stack_count);
+	if (finding->weights->len > 1)
+		g_string_append_printf(line, " (the heaviest of %u stacks)", finding->weights->len);
 	if (finding->room_bytes)
 		g_string_append_printf(line, "; it will stop about %s higher",
 		                       units__bytes(finding->room_bytes).text);
@@ -155,9 +149,9 @@ static void print_finding(FILE *out, const struct report *report, const struct f
 	if (!is_cache)
 		fprintf(out, "%.0f%%   ",
 		        100 * finding->bytes_per_s /
-		                fmax(explained_per_s(resource), shown_per_s(resource)));
+		                fmax(explained_per_s(resource), resource__bytes_per_s(resource)));
 	for (int i = 0; i < SPARK_POINTS; i++)
-		fputs(bars[lround(finding->spark[i] * 7)], out);
+		fputs(bars[CLAMP(lround(finding->spark[i] * 7), 0, 7)], out);
 	fputs(finding->is_estimated ? "   estimated\n" : "\n", out);
 	if (is_cache)
 		print_wrapped(out, 5, finding->file ?: "no single file stands out");
@@ -244,6 +238,20 @@ static void print_failure(FILE *out, const struct report *report, const struct o
 	fputc('\n', out);
 }
 
+static void print_death(FILE *out, const struct report *report, bool has_colour)
+{
+	g_autofree char *story = story__of_death(report);
+
+	fputs(STYLE(has_colour, "1"), out);
+	print_wrapped(out, 0, story);
+	fputs(STYLE(has_colour, "0"), out);
+	if (report->death->stack && report->death->stack->depth) {
+		fputs("  It died in:\n", out);
+		stack_text__print_all(out, report->death->stack);
+	}
+	fputc('\n', out);
+}
+
 static void print_footer(FILE *out, const struct report *report)
 {
 	const struct expenses *expenses = &report->latest->expenses;
@@ -278,6 +286,8 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	if (opts->is_final)
 		fprintf(out, "Final report after %s (%s)\n", units__duration(opts->elapsed_s).text,
 		        opts->ending);
+	if (report->cause)
+		print_death(out, report, opts->has_colour);
 	if (output__shows_failure(report, opts))
 		print_failure(out, report, opts);
 	print_headline(out, report, opts->has_colour);

@@ -58,7 +58,7 @@ const struct python_runtime *resolver__python(struct resolver *resolver, const s
 }
 
 /* After the process's exit, the last regions that were read are the best that there is. */
-static void read_maps(struct resolver *resolver)
+void resolver__refresh(struct resolver *resolver)
 {
 	struct maps *maps = maps__read(resolver->process);
 
@@ -81,7 +81,7 @@ static struct place *place_of(struct resolver *resolver, uint64_t pc)
 		return place;
 	region = maps__find(resolver->maps, pc);
 	if ((!region || !region->executable) && now_s() > resolver->maps_read_s + 0.002) {
-		read_maps(resolver);
+		resolver__refresh(resolver);
 		region = maps__find(resolver->maps, pc);
 	}
 	if (region && region->executable)
@@ -183,7 +183,7 @@ const struct trace *resolver__add(struct resolver *resolver, const struct stack_
 	if (event->layout != resolver->layout) {
 		resolver->layout = event->layout;
 		g_hash_table_remove_all(resolver->places);
-		read_maps(resolver);
+		resolver__refresh(resolver);
 	}
 	for (size_t i = 0; i < MIN(event->native_count, MAX_NATIVE_FRAMES); i++)
 		trace->steps[trace->native_count++].what = place_of(resolver, event->native[i]);

@@ -13,6 +13,8 @@ struct resolver *resolver__new(struct catalog *catalog, const struct process *pr
                                teach_fn teach, void *kernel);
 void resolver__free(struct resolver *resolver);
 
+/* Reads the regions now, since they cannot be read when the last stack comes. */
+void resolver__refresh(struct resolver *resolver);
 /* Looks for an interpreter, unless one was found before. */
 const struct python_runtime *resolver__python(struct resolver *resolver, const struct maps *maps);
 

@@ -95,6 +95,9 @@ static int open_files(struct process *process, struct error *error)
 	if (process->mem_fd < 0)
 		return explain_open_failure(process->pid, mem_errno, error);
 	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
+	process->root_fd = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	process->mounts_fd = openat(process->proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+	process->cwd_fd = openat(process->proc_fd, "cwd", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
 	if (process->statm_fd < 0)
 		return explain_open_failure(process->pid, errno, error);
@@ -113,7 +116,9 @@ int process__open(pid_t pid, struct process **out, struct error *error)
 
 	process->pid = pid;
 	process->generation = ++generations;
-	process->statm_fd = process->mem_fd = process->pagemap_fd = -1;
+	process->statm_fd = process->mem_fd = process->pagemap_fd = process->root_fd =
+		process->cwd_fd = process->mounts_fd = -1;
+	process->relics = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
 	err = open_files(process, error);
 	if (err)
 		g_clear_pointer(&process, process__free);
@@ -129,6 +134,10 @@ void process__free(struct process *process)
 	close_fd(&process->statm_fd);
 	close_fd(&process->mem_fd);
 	close_fd(&process->pagemap_fd);
+	close_fd(&process->root_fd);
+	close_fd(&process->cwd_fd);
+	close_fd(&process->mounts_fd);
+	g_hash_table_unref(process->relics);
 	g_free(process);
 }
 
@@ -155,13 +164,37 @@ uint64_t process__started_ticks(pid_t pid)
 	return stat_number(stat, STAT_START_TIME);
 }
 
+void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes)
+{
+	g_hash_table_insert(process->relics, GSIZE_TO_POINTER(address), g_bytes_new(data, bytes));
+}
+
+static size_t read_relic(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	GHashTableIter relics;
+	void *start, *relic;
+
+	g_hash_table_iter_init(&relics, process->relics);
+	while (g_hash_table_iter_next(&relics, &start, &relic)) {
+		const void *data =
+			g_bytes_get_region(relic, 1, address - GPOINTER_TO_SIZE(start), bytes);
+
+		if (data) {
+			memcpy(out, data, bytes);
+			return bytes;
+		}
+	}
+	return 0;
+}
+
 size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes)
 {
 	/*
 	 * process_vm_readv() is faster, but it pins pages, and since 5.19 pinning a page that is
 	 * shared after a fork copies it. That would make a job with forked workers grow.
 	 */
-	ssize_t got = pread(process->mem_fd, out, bytes, (off_t)address);
+	ssize_t got = (ssize_t)read_relic(process, address, out, bytes)
+	                      ?: pread(process->mem_fd, out, bytes, (off_t)address);
 
 	return MAX(got, 0);
 }
@@ -256,6 +289,9 @@ int process__open_file(const struct process *process, const char *path)
 	};
 	int own_gid, own_uid, fd;
 
+	if (base < 0)
+		base = fcntl(path[0] == '/' ? process->root_fd : process->cwd_fd, F_DUPFD_CLOEXEC,
+		             0);
 	if (base < 0)
 		return -errno;
 	/* The target chooses these names, and must not read root's files through a report. */

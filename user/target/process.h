@@ -20,6 +20,10 @@ struct process {
 	int statm_fd;
 	int mem_fd;
 	int pagemap_fd;
+	/* What stands in for /proc once the process has gone. */
+	int root_fd, cwd_fd;
+	int mounts_fd; /* its mount namespace, whose volumes would go with it */
+	GHashTable *relics;
 };
 
 int process__open(pid_t pid, struct process **out, struct error *error);
@@ -33,6 +37,8 @@ bool process__is_alive(const struct process *process);
 /* Returns 0 if there is no such process. */
 uint64_t process__started_ticks(pid_t pid);
 
+/* Keeps a copy of some memory, for reads after the process has gone. */
+void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes);
 /* Returns the bytes read, which may be fewer than asked for. */
 size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes);
 bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes);

@@ -366,8 +366,7 @@ static void close_window(struct collector *collector, const struct window *windo
 		discard(collector, family);
 	}
 	weigh_files(collector->terrain, found);
-	survivors__add_window(survivors, found, collector->terrain, window->progress_s,
-	                      window->phase_start_s);
+	survivors__add_window(survivors, found, collector->terrain, window);
 	g_hash_table_remove_all(collector->awaited);
 	touches__forget(collector->touches);
 	memset(collector->in_window, 0, sizeof(collector->in_window));

@@ -5,6 +5,7 @@
 #include "analysis/analysis.h"
 #include "record/history.h"
 #include "target/ledger.h"
+#include "trace/last_state.h"
 #include "trace/sampler.h"
 
 #define TICK_S        0.05
@@ -19,6 +20,8 @@
 #define HURRIED_GAUGE_SHARE 0.025
 /* A job that searches for its largest batch runs out of memory over and over. */
 #define FAILURE_PERIOD_S 1.0
+/* A process that is dying would show its memory coming back. A core dump can outlast the wait. */
+#define DYING_S 3.0
 
 struct job {
 	struct tree tree;
@@ -32,6 +35,9 @@ struct job {
 	struct lease gauge;
 	struct failure failure;
 	double failure_due_s;
+	GArray *deaths;
+	double dying_since_s, warm_up_s;
+	uint64_t samples;
 	enum need need;
 	unsigned tried_families; /* those that the last analysis needed */
 	bool saw_new_stack;
@@ -54,9 +60,10 @@ static void hand_out_wishes(struct job *job)
 		collector__want(tracee->collector, (bool[ACCOUNTS]){0});
 	array_for_each (struct wish, wish, job->report->wishes) {
 		struct tracee *tracee = tree__find(&job->tree, wish->generation);
-		enum need need = wish->is_major         ? NEED_MAJOR
-		                 : wish->is_unexplained ? NEED_MINOR
-		                                        : NEED_REFRESH;
+		enum need need = wish->is_major               ? NEED_MAJOR
+		                 : job->report->is_near_limit ? NEED_LAST
+		                 : wish->is_unexplained       ? NEED_MINOR
+		                                              : NEED_REFRESH;
 
 		unsigned families = tracee ? tracee__want(tracee, wish->accounts) : 0;
 
@@ -69,15 +76,30 @@ static void hand_out_wishes(struct job *job)
 	job->tried_families = needed_families;
 }
 
-static void add_sample(struct job *job, struct sample *sample)
+static void analyse(struct job *job)
 {
-	tree__count_drops(&job->tree, &job->expenses);
-	sample->expenses = job->expenses;
-	sample->failure = job->failure;
-	job->failure.is_new = false;
-	history__add(job->history, sample);
 	report__free(job->report);
 	job->report = analysis__run(job->history);
+}
+
+static void add_sample(struct job *job, struct sample *sample)
+{
+	if (job->warm_up_s && sample->at_s >= job->warm_up_s) {
+		g_ptr_array_set_size(job->history, 0);
+		job->sampler.opened_s = now_s();
+		job->warm_up_s = 0;
+	}
+	tree__count_drops(&job->tree, &job->expenses);
+	sample->id = ++job->samples;
+	sample->expenses = job->expenses;
+	sample->failure = job->failure;
+	sample->is_landmark |= job->failure.is_new;
+	g_array_append_vals(sample->deaths, job->deaths->data, job->deaths->len);
+	job->failure.is_new = false;
+	history__add(job->history, sample);
+	analyse(job);
+	job->sampler.is_near_limit =
+		job->report->is_near_limit && governor__allowance_s(&job->governor, NEED_MAJOR) > 0;
 	hand_out_wishes(job);
 	array_for_each (struct resource, resource, job->report->resources)
 		if (resource->is_rising &&
@@ -101,7 +123,9 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	job->history = history__new();
 	job->governor = governor__start(opts->budget);
 	job->gauge = lease__start(GAUGE_PART, GAUGE_S);
-	job->sampler.started_s = job->settled_s = now_s();
+	job->deaths = array_of(struct death);
+	job->warm_up_s = opts->warm_up_s;
+	job->sampler.started_s = job->sampler.opened_s = job->settled_s = now_s();
 	job->cpu_wait_s = process__cpu_wait_s(root);
 	tree__init(&job->tree, toolkit, root, opts->is_exact);
 	return job;
@@ -113,6 +137,7 @@ void job__free(struct job *job)
 		return;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
+	g_array_unref(job->deaths);
 	books__clear(&job->sampler.books);
 	tree__clear(&job->tree);
 	g_free(job);
@@ -124,6 +149,30 @@ void job__on_stack(struct job *job, const struct stack_event *event)
 
 	if (tracee && collector__on_stack(tracee->collector, event))
 		job->saw_new_stack = true;
+}
+
+void job__on_relic(const struct job *job, const struct relic *relic)
+{
+	const struct tracee *tracee = tree__find(&job->tree, relic->generation);
+
+	if (tracee)
+		process__keep(tracee->process, relic->address, relic->data,
+		              MIN(relic->bytes, sizeof(relic->data)));
+}
+
+bool job__awaits_libraries(const struct job *job, bool may_wait)
+{
+	struct tracee *root = job->tree.tracees->pdata[0];
+	function_set available;
+
+	root->layout_due_s = 0;
+	tracee__follow_loader(root);
+	available = probes__available(root->probes);
+	may_wait = may_wait && root->layout < 2 &&
+	           available & functions__with_action(CALL_LOAD_LIBRARY) &&
+	           !(available & functions__of_family(FAMILY_HEAP));
+	probes__shared(root->probes)->stops_at_load = may_wait;
+	return may_wait;
 }
 
 static void steer_gauge(struct job *job, double earned_s, double running_s, double lost_s)
@@ -197,6 +246,7 @@ static void steer_window(struct job *job, struct window_inputs *in)
 	in->need = job->need;
 	in->allowance_s = governor__allowance_s(&job->governor, job->need);
 	in->bursts = &job->bursts;
+	in->is_near_limit = job->sampler.is_near_limit;
 	in->saw_new_stack = job->saw_new_stack;
 	job->saw_new_stack = false;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
@@ -234,6 +284,45 @@ static bool take_failures(struct job *job)
 	return is_found;
 }
 
+/* What a window has seen up to a death is all that there will be. */
+static void cut_window_short(struct job *job)
+{
+	bool has_recorded = window__cut_short(&job->window, now_s());
+
+	for (int step = !has_recorded; step < 2; step++) {
+		job->window.phase = step ? PHASE_CLOSED : PHASE_DRAIN;
+		ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+			collector__follow(tracee->collector, &job->window, tracee->survivors);
+	}
+	job->expenses.windows += has_recorded;
+	job->window.closed_s = job->window.phase_start_s = now_s();
+}
+
+static struct sample *take_last_state(struct job *job)
+{
+	struct sample *sample = sampler__take(&job->sampler, &job->tree);
+
+	if (job->history->len)
+		last_state__keep(sample, history__latest(job->history));
+	sample->is_landmark = true;
+	return sample;
+}
+
+/* Returns whether sampling has to wait. The main process's death is left to job__finish(). */
+static bool mourn(struct job *job)
+{
+	bool is_dying = last_state__is_any_dying(&job->tree);
+
+	job->dying_since_s = is_dying ? job->dying_since_s ?: now_s() : 0;
+	if (last_state__take_deaths(&job->tree, false, now_s() - job->sampler.started_s,
+	                            job->deaths)) {
+		cut_window_short(job);
+		add_sample(job, take_last_state(job));
+		return true;
+	}
+	return is_dying && now_s() < job->dying_since_s + DYING_S;
+}
+
 bool job__is_slowed(const struct job *job)
 {
 	return job->window.phase >= PHASE_RECORD &&
@@ -249,7 +338,7 @@ double job__work(struct job *job)
 	settle(job, &in);
 	watch_for_rises(job, in.now, tick_s);
 	steer_window(job, &in);
-	if (job__is_slowed(job))
+	if (mourn(job) || job__is_slowed(job))
 		return tick_s;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		tracee__follow_loader(tracee);
@@ -280,46 +369,48 @@ const struct report *job__report(const struct job *job)
 	return job->report;
 }
 
-/* What the probes hold can be read after the exit. The rest stays as it was last seen. */
-static void keep_last_state(struct sample *sample, const struct sample *last)
+const GPtrArray *job__history(const struct job *job)
 {
-	sample->at_s = last->at_s;
-	sample->name = last->name;
-	sample->host_bytes = last->host_bytes;
-	sample->limit = last->limit;
-	sample->charges = last->charges;
-	sample->tmpfs_limit = last->tmpfs_limit;
-	g_array_set_size(sample->readings, 0);
-	g_array_append_vals(g_array_set_size(sample->gpus, 0), last->gpus->data, last->gpus->len);
-	array_for_each (struct process_sample, process, sample->processes) {
-		const struct process_sample *before = sample__process(last, process->generation);
+	return job->history;
+}
 
-		g_array_set_size(process->readings, 0);
-		g_clear_pointer(&process->heap, g_free);
-		array_for_each (struct holding, holding, process->tracked) {
-			const struct holding *known =
-				before ? holdings__find(before->tracked, holding) : NULL;
+/* The report at the end is about the last state that says something, which may be an earlier one.
+ */
+static bool rewind_history(struct job *job)
+{
+	size_t count = last_state__count(job->history, job->deaths, job->tree.is_exact);
+	struct sample *sample;
 
-			if (known && known->bytes)
-				holding->resident_bytes = (int64_t)((double)holding->bytes *
-				                                    (double)known->resident_bytes /
-				                                    (double)known->bytes);
-		}
-	}
+	if (!count)
+		return false;
+	g_ptr_array_set_size(job->history, (int)count);
+	sample = job->history->pdata[count - 1];
+	sample->id = ++job->samples;
+	sample->is_landmark = true;
+	g_array_append_vals(g_array_set_size(sample->deaths, 0), job->deaths->data,
+	                    job->deaths->len);
+	analyse(job);
+	return true;
 }
 
 void job__finish(struct job *job)
 {
-	const struct sample *last = history__latest(job->history);
-	struct sample *sample;
+	bool has_ended = !process__is_current(tree__root(&job->tree));
 
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		collector__stop(tracee->collector);
 	catch_up(job);
 	settle(job, &(struct window_inputs){.now = now_s()});
 	take_failures(job);
-	sample = sampler__take(&job->sampler, &job->tree);
-	if (last && !process__is_current(tree__root(&job->tree)))
-		keep_last_state(sample, last);
-	add_sample(job, sample);
+	last_state__take_deaths(&job->tree, true, now_s() - job->sampler.started_s, job->deaths);
+	/* A job that never left its warm-up has shown nothing. */
+	if (job->warm_up_s && job->history->len)
+		g_ptr_array_remove_range(job->history, 0, job->history->len - 1);
+	job->warm_up_s = 0;
+	if (!has_ended) {
+		add_sample(job, sampler__take(&job->sampler, &job->tree));
+	} else if (job->failure.is_new || !rewind_history(job)) {
+		cut_window_short(job);
+		add_sample(job, take_last_state(job));
+	}
 }

@@ -9,6 +9,7 @@ struct job;
 struct job_opts {
 	double budget; /* the share of its running time that the job may lose */
 	bool is_exact;
+	double warm_up_s; /* what is seen before does not count */
 };
 
 /* Takes the process over. */
@@ -16,6 +17,13 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 void job__free(struct job *job);
 
 void job__on_stack(struct job *job, const struct stack_event *event);
+
+void job__on_relic(const struct job *job, const struct relic *relic);
+/*
+ * For a command that is stopped at its start: probes what it has loaded. With may_wait, until that
+ * includes its allocator, it returns true, and the command will stop again at the next library.
+ */
+bool job__awaits_libraries(const struct job *job, bool may_wait);
 
 /* Does what is due, in a few milliseconds at most. Returns how long it can wait for the next call.
  */
@@ -27,5 +35,6 @@ double job__started_s(const struct job *job);
 
 /* The analysis of the samples so far. It is valid until the next call on the job. */
 const struct report *job__report(const struct job *job);
+const GPtrArray *job__history(const struct job *job);
 /* Detaches, and takes the last sample. */
 void job__finish(struct job *job);

@@ -2,7 +2,11 @@
 
 #include <math.h>
 
-#define SLICE_S 0.002
+#include "base/priority.h"
+
+#define SLICE_S 0.003
+/* Whatever a slice has pushed off its CPU gets a turn. */
+#define SLICE_PAUSE_S 0.0005
 /* The first answer needs many samples soon. Afterwards the census takes little of a CPU. */
 #define OPENING_S      12.0
 #define SETTLING_S     28.0
@@ -15,12 +19,12 @@
 
 static bool is_young(const struct sampler *sampler, double age_s)
 {
-	return now_s() < sampler->started_s + age_s;
+	return now_s() < sampler->opened_s + age_s || sampler->is_near_limit;
 }
 
 bool sampler__is_hurried(const struct sampler *sampler)
 {
-	return now_s() < fmax(sampler->started_s, sampler->hurried_s) + SETTLING_S;
+	return is_young(sampler, SETTLING_S) || now_s() < sampler->hurried_s + SETTLING_S;
 }
 
 void sampler__hurry(struct sampler *sampler)
@@ -51,7 +55,9 @@ struct sample *sampler__take(struct sampler *sampler, struct tree *tree)
 	sample->pid = root->pid;
 	books__fill(&sampler->books, tree, sampler__is_hurried(sampler), sample);
 	/* At uneven intervals, so that the samples do not keep step with a cycle of the job's. */
-	sampler->sample_due_s = now_s() + (is_young(sampler, OPENING_S) ? 0.35 : 0.8) *
+	sampler->sample_due_s = now_s() + (sampler->is_near_limit         ? 0.15
+	                                   : is_young(sampler, OPENING_S) ? 0.35
+	                                                                  : 0.8) *
 	                                          g_random_double_range(0.75, 1.25);
 	return sample;
 }
@@ -83,11 +89,9 @@ static bool continue_census(struct sampler *sampler, struct tree *tree)
 	return is_done;
 }
 
-struct sample *sampler__work(struct sampler *sampler, struct tree *tree)
+static struct sample *work(struct sampler *sampler, struct tree *tree)
 {
 	if (!sampler->in_census) {
-		if (now_s() < sampler->sample_due_s)
-			return NULL;
 		tree__update(tree);
 		if (tree->has_ended)
 			return NULL;
@@ -115,7 +119,20 @@ struct sample *sampler__work(struct sampler *sampler, struct tree *tree)
 	return now_s() >= sampler->sample_due_s ? sampler__take(sampler, tree) : NULL;
 }
 
+struct sample *sampler__work(struct sampler *sampler, struct tree *tree)
+{
+	struct sample *sample;
+
+	if (now_s() < sampler__due_s(sampler))
+		return NULL;
+	priority__raise();
+	sample = work(sampler, tree);
+	priority__lower();
+	sampler->slice_due_s = now_s() + SLICE_PAUSE_S;
+	return sample;
+}
+
 double sampler__due_s(const struct sampler *sampler)
 {
-	return sampler->in_census ? 0 : sampler->sample_due_s;
+	return sampler->in_census ? sampler->slice_due_s : sampler->sample_due_s;
 }

@@ -4,8 +4,9 @@
 #include "trace/books.h"
 
 struct sampler {
-	double started_s, hurried_s;
-	double sample_due_s, census_due_s;
+	double started_s, opened_s, hurried_s; /* it opens anew after a warm-up */
+	bool is_near_limit;
+	double slice_due_s, sample_due_s, census_due_s;
 	bool in_census, has_census;
 	double census_cpu_s;
 	struct books books;

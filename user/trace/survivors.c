@@ -79,8 +79,9 @@ static bool is_not_replaced(struct survivor *survivor, const void *replaced)
 }
 
 void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
-                           double progress_s, double now)
+                           const struct window *window)
 {
+	double progress_s = window->progress_s, now = window->phase_start_s;
 	double old_per_s[ACCOUNTS] = {0}, bytes[ACCOUNTS] = {0}, passed[ACCOUNTS] = {0};
 	bool replaced[ACCOUNTS];
 
@@ -91,7 +92,8 @@ void survivors__add_window(GArray *kept, GArray *found, const struct terrain *te
 	array_for_each (struct survivor, survivor, found)
 		bytes[survivor->account] += (double)survivor->block.extent_bytes;
 	for (size_t i = 0; i < ACCOUNTS; i++)
-		replaced[i] = bytes[i] && bytes[i] / progress_s >= POOR_CATCH * old_per_s[i];
+		replaced[i] = bytes[i] && bytes[i] / progress_s >= POOR_CATCH * old_per_s[i] &&
+		              !(window->was_cut_short && old_per_s[i]);
 	keep_if(kept, is_not_replaced, replaced);
 
 	/* They come in the order of a hash table, so one every so many bytes is a fair sample. */
@@ -103,7 +105,7 @@ void survivors__add_window(GArray *kept, GArray *found, const struct terrain *te
 		passed[survivor->account] += own;
 		if (!replaced[survivor->account] ||
 		    floor(before / stride + 0.5) == floor((before + own) / stride + 0.5) ||
-		    !measure(terrain, survivor))
+		    !(measure(terrain, survivor) || !process__is_current(terrain->process)))
 			continue;
 		survivor->weight_per_s = fmax(stride / own, 1) / progress_s;
 		survivor->found_s = now;

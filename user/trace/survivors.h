@@ -1,6 +1,7 @@
 /* What outlived a window, followed afterwards without any probe. */
 #pragma once
 
+#include "probe/window.h"
 #include "trace/terrain.h"
 
 struct survivor {
@@ -21,7 +22,7 @@ struct survivor {
  * each account, the new ones replace the old unless they are a much poorer catch.
  */
 void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
-                           double progress_s, double now);
+                           const struct window *window);
 
 /* Returns the struct roll_call for a census. */
 GArray *survivors__roll(const GArray *kept);

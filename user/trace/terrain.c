@@ -67,6 +67,10 @@ uint64_t terrain__own_bytes(const struct terrain *terrain, uint64_t address,
 	    pools__read(terrain->process, terrain->pool_bytes, address + terrain->pool_bytes - 1,
 	                &pool))
 		return 0;
+	/* After a death nothing can be looked up. A block of malloc's is then taken to be in use.
+	 */
+	if (!process__is_current(terrain->process))
+		return mapping->bytes < mapping->extent_bytes ? mapping->bytes : 0;
 	return maps__resident_bytes(terrain->process, address, mapping->extent_bytes);
 }
 

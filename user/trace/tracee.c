@@ -81,7 +81,11 @@ void tracee__free(struct tracee *tracee)
 
 static void refresh(struct tracee *tracee)
 {
-	tracee->layout = probes__shared(tracee->probes)->layout;
+	uint32_t layout = probes__shared(tracee->probes)->layout;
+
+	if (layout != tracee->layout)
+		resolver__refresh(tracee->resolver);
+	tracee->layout = layout;
 	terrain__refresh(&tracee->terrain);
 	place_probes(tracee);
 	collector__apply(tracee->collector);

@@ -13,6 +13,7 @@ struct tracee {
 	struct collector *collector;
 	struct gpus gpus;
 	bool has_unknown_python;
+	bool is_mourned; /* its death has been taken note of */
 	int rank;
 	uint32_t layout; /* for which the probes were last placed */
 	double layout_due_s;

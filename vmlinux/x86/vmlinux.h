@@ -36,6 +36,10 @@ struct pt_regs {
 	unsigned long orig_ax, ip, cs, flags, sp, ss;
 };
 
+enum cgroup_subsys_id {
+	memory_cgrp_id,
+};
+
 struct bpf_raw_tracepoint_args {
 	__u64 args[3];
 };
@@ -84,7 +88,41 @@ struct files_struct {
 	struct fdtable *fdt;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+typedef struct {
+	__s64 counter;
+} atomic64_t;
+
+struct signal_struct {
+	atomic_t live;
+	int group_exit_code;
+	unsigned int flags;
+	unsigned long maxrss;
+	struct mm_struct *oom_mm;
+};
+
+struct page_counter {
+	atomic64_t usage;
+	unsigned long max;
+	struct page_counter *parent;
+};
+
+struct mem_cgroup {
+	struct page_counter memory;
+	struct page_counter memsw;
+};
+
+struct css_set {
+	void *subsys[1];
+};
+
 struct task_struct {
+	int exit_code;
+	struct signal_struct *signal;
+	struct css_set *cgroups;
 	struct mm_struct *mm;
 	struct task_struct *group_leader;
 	struct pid *thread_pid;

@@ -1,0 +1,99 @@
+"""memtrace -- COMMAND."""
+
+import json
+import os
+import pty
+import signal
+import sys
+
+import pytest
+from harness import MEMTRACE, PROGRAMS, Child, run_memtrace
+
+LEAK_AND_EXIT = """\
+import time
+kept = []
+for step in range(1300):
+    kept.append(bytearray(10_000))
+    time.sleep(0.01)
+"""
+WARM_UP_ONLY = LEAK_AND_EXIT.replace("1300", "900") + "time.sleep(21)"
+pytestmark = pytest.mark.usefixtures("children")
+
+
+@pytest.mark.parametrize(
+    "options, command, status",
+    [
+        (["--fail-on-growth", "10MB/min"], [sys.executable, "-c", LEAK_AND_EXIT], 3),
+        (["--fail-on-growth", "1 GiB/min"], [sys.executable, "-c", LEAK_AND_EXIT], 0),
+        (["--fail-on-growth", "0", "--warm-up", "11s"], [sys.executable, "-c", WARM_UP_ONLY], 0),
+        (["--fail-on-growth", "0"], ["true"], 4),
+        (["--fail-on-growth", "0"], ["sh", "-c", "exit 7"], 7),
+        (["--fail-on-growth", "0"], ["false"], 1),
+        (["--fail-on-growth", "much"], ["true"], 2),
+        ([], ["true"], 0),
+        ([], ["sh", "-c", "kill -TERM $$"], 143),
+        (["--duration", "0.2"], ["sh", "-c", "sleep 1; exit 9"], 9),
+        (["-o", "/no/such/folder"], ["touch", "ran"], 125),
+        ([], ["/etc/passwd"], 126),
+        ([], ["no-such-command"], 127),
+    ],
+)
+def test_exit_status(tmp_path, options, command, status):
+    result = run_memtrace(*options, "--", *command, cwd=tmp_path)
+    assert result.returncode == status, result.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.core
+def test_it_is_traced_from_its_start_and_owns_stdin_and_stdout(tmp_path):
+    program = PROGRAMS / "every_function"
+    result = run_memtrace("--exact", "--json", "--", program, input="\n\n", cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (0, "READY\nDONE\n")
+    stacks = json.loads(result.stderr.splitlines()[-1])["outstanding"]
+    # The first thing that it does is to print, which allocates the buffer of stdout.
+    assert any("say" in [frame["function"] for frame in stack["frames"]] for stack in stacks)
+    assert stacks[0]["bytes"] == 200 * 700000
+
+
+def test_it_runs_as_the_user_behind_sudo_who_owns_the_recording(tmp_path):
+    path = tmp_path / "run.mtrace"
+    sudo = {**os.environ, "SUDO_UID": "65534", "SUDO_GID": "65534"}
+    script = "id -u; id -G; echo $HOME; grep -E 'SigBlk|CapEff' /proc/self/status; ls /proc/$$/fd"
+    result = run_memtrace("-o", path, "--", "sh", "-c", script, env=sudo, cwd="/")
+    nothing = "0" * 16
+    expected = f"65534 65534 /nonexistent SigBlk: {nothing} CapEff: {nothing} 0 1 2"
+    assert result.stdout.split() == expected.split()
+    assert (path.stat().st_uid, path.stat().st_mode & 0o777) == (65534, 0o600)
+
+
+COUNT_INTERRUPTS = """\
+import signal, sys, time
+seen = []
+signal.signal(signal.SIGINT, lambda *_: seen.append(1))
+print("READY", sys.stdin.isatty(), flush=True)
+while not seen:
+    time.sleep(0.01)
+time.sleep(0.5)
+sys.exit(40 + len(seen))
+"""
+
+
+def test_ctrl_c_at_the_terminal_reaches_it_once(tmp_path):
+    pid, terminal = pty.fork()
+    if not pid:
+        os.chdir(tmp_path)
+        os.execv(MEMTRACE, ["memtrace", "--", sys.executable, "-c", COUNT_INTERRUPTS])
+    with open(terminal, "r+b", 0) as file:
+        assert b"READY True" in file.readline()
+        file.write(b"\x03")
+        while b"Final report" not in file.readline():
+            pass
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 41
+
+
+def test_a_signal_to_memtrace_is_passed_on(children, tmp_path):
+    command = [MEMTRACE, "--", sys.executable, "-c", COUNT_INTERRUPTS]
+    children.append(child := Child(command, cwd=tmp_path))
+    child.expect("READY")
+    child.process.send_signal(signal.SIGINT)
+    assert child.process.wait(60) == 41

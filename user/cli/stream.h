@@ -1,0 +1,20 @@
+/* Where reports go. */
+#pragma once
+
+#include "base/error.h"
+#include "report/output.h"
+
+struct format {
+	const char *name;
+	output_fn *write;
+	bool is_line_by_line; /* so a file can take one report after another */
+};
+
+/* The text format comes first, and the last has no name. */
+extern const struct format formats[];
+
+/* Without a path it is the fallback. A file that cannot be appended to must be new. */
+int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, struct error *error);
+void stream__close(FILE *out);
+int stream__print(FILE *out, const struct format *format, const struct report *report,
+                  struct output_opts *opts, struct error *error);

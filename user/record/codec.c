@@ -1,0 +1,283 @@
+#include "record/codec.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "base/text.h"
+
+#define MOST_BYTES     1e16
+#define MOST_SECONDS   1e10
+#define MOST_PROCESSES 4096
+
+enum type {
+	TYPE_BOOL,
+	TYPE_INT32,
+	TYPE_INT64,
+	TYPE_REAL,
+	TYPE_TEXT,  /* interned, or NULL */
+	TYPE_STACK, /* its id, or null; least says whether it must be there */
+};
+
+struct field {
+	size_t offset;
+	enum type type;
+	double least, most;
+};
+
+/* A struct is stored as the array of its fields' values. New ones go at the end. */
+/* clang-format off */
+#define FIELD(name, type, least, most) {offsetof(struct OWNER, name), type, least, most}
+#define FLAG(name)     FIELD(name, TYPE_BOOL, 0, 1)
+#define AMOUNT(name)   FIELD(name, TYPE_INT64, -MOST_BYTES, MOST_BYTES)
+#define NUMBER(name)   FIELD(name, TYPE_INT32, -1, INT32_MAX)
+#define BELOW(name, n) FIELD(name, TYPE_INT32, 0, (n) - 1)
+#define SECONDS(name)  FIELD(name, TYPE_REAL, -MOST_SECONDS, MOST_SECONDS)
+#define RATE(name)     FIELD(name, TYPE_REAL, 0, MOST_BYTES)
+#define TEXT(name)     FIELD(name, TYPE_TEXT, 0, 0)
+#define STACK(name, is_needed) FIELD(name, TYPE_STACK, is_needed, 0)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define LIMIT(name)    AMOUNT(name.bytes), AMOUNT(name.room_bytes), BELOW(name.kind, LIMIT_DEVICE + 1)
+#define END            {.offset = SIZE_MAX}
+
+#define OWNER sample
+static const struct field sample_fields[] = {
+	SECONDS(at_s), FLAG(is_landmark), TEXT(name), NUMBER(pid), AMOUNT(host_bytes), LIMIT(limit),
+	AMOUNT(charges.process_bytes), AMOUNT(charges.cache_bytes), AMOUNT(charges.kernel_bytes),
+	LIMIT(tmpfs_limit), TEXT(tmpfs_path), SECONDS(expenses.running_s), SECONDS(expenses.lost_s),
+	NUMBER(expenses.windows), AMOUNT(expenses.dropped[DROP_BLOCKS]),
+	AMOUNT(expenses.dropped[DROP_STACKS]), NUMBER(expenses.untraced_processes), END};
+#undef OWNER
+#define OWNER failure
+static const struct field failure_fields[] = {
+	AMOUNT(count), FLAG(is_new), SECONDS(at_s), NUMBER(pid), BELOW(gpu, MAX_GPUS), AMOUNT(bytes),
+	AMOUNT(allocated_bytes), AMOUNT(reserved_bytes), STACK(stack, false), END};
+#undef OWNER
+#define OWNER death
+static const struct field death_fields[] = {
+	SECONDS(at_s), NUMBER(pid), BELOW(end, ENDS), BELOW(number, 256), AMOUNT(peak_bytes),
+	AMOUNT(limit_bytes), STACK(stack, false), END};
+#undef OWNER
+#define OWNER gpu_sample
+static const struct field gpu_fields[] = {
+	BELOW(index, MAX_GPUS), AMOUNT(used_bytes), AMOUNT(cached_bytes), FLAG(is_independent),
+	LIMIT(limit), END};
+#undef OWNER
+#define OWNER reading
+static const struct field reading_fields[] = {BELOW(account, ACCOUNTS), AMOUNT(amount), END};
+#undef OWNER
+#define OWNER process_sample
+static const struct field process_fields[] = {
+	NUMBER(pid), FIELD(generation, TYPE_INT32, 1, INT32_MAX), NUMBER(rank),
+	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(trouble), TEXT(cached_file), END};
+#undef OWNER
+#define OWNER holding
+static const struct field holding_fields[] = {
+	STACK(stack, true), BELOW(account, ACCOUNTS), AMOUNT(bytes),
+	FIELD(count, TYPE_INT64, 1, MOST_BYTES), AMOUNT(resident_bytes), AMOUNT(room_bytes),
+	RATE(seen_bytes_per_s), RATE(unchanged_bytes_per_s), END};
+#undef OWNER
+/* clang-format on */
+
+/* The census is an array of all its numbers. */
+#define HEAP_NUMBERS (sizeof(struct heap_counts) / sizeof(int64_t))
+
+static json_t *encode_field(const struct field *field, const void *at, GPtrArray *stacks)
+{
+	const void *pointer = field->type >= TYPE_TEXT ? *(const void *const *)at : NULL;
+	g_autofree char *printable = NULL;
+
+	switch (field->type) {
+	case TYPE_BOOL:
+		return json_integer(*(const bool *)at);
+	case TYPE_INT32:
+		return json_integer(*(const int32_t *)at);
+	case TYPE_INT64:
+		return json_integer(*(const int64_t *)at);
+	case TYPE_REAL:
+		return json_real(*(const double *)at);
+	case TYPE_TEXT:
+		printable = pointer ? text__printable(pointer) : NULL;
+		return printable ? json_string(printable) : json_null();
+	default:
+		if (pointer)
+			g_ptr_array_add(stacks, (void *)pointer);
+		return pointer ? json_integer(((const struct stack *)pointer)->id) : json_null();
+	}
+}
+
+static json_t *encode(const struct field *fields, const void *object, GPtrArray *stacks)
+{
+	json_t *values = json_array();
+
+	for (; fields->offset != SIZE_MAX; fields++)
+		json_array_append_new(
+			values,
+			encode_field(fields, (const char *)object + fields->offset, stacks));
+	return values;
+}
+
+static json_t *encode_all(const struct field *fields, GArray *objects, GPtrArray *stacks)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < objects->len; i++)
+		json_array_append_new(
+			list, encode(fields, objects->data + i * g_array_get_element_size(objects),
+		                     stacks));
+	return list;
+}
+
+static json_t *encode_process(const struct process_sample *process, GPtrArray *stacks)
+{
+	json_t *heap = process->heap ? json_array() : json_null();
+
+	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
+		json_array_append_new(heap, json_integer(((const int64_t *)process->heap)[i]));
+	return json_pack("{so so so so so}", "process", encode(process_fields, process, stacks),
+	                 "census", heap, "readings",
+	                 encode_all(reading_fields, process->readings, stacks), "tracked",
+	                 encode_all(holding_fields, process->tracked, stacks), "survivors",
+	                 encode_all(holding_fields, process->survivors, stacks));
+}
+
+GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
+{
+	json_t *processes = json_array(), *root;
+	g_autofree char *text = NULL;
+	uLongf bytes;
+	Bytef *data;
+
+	array_for_each (struct process_sample, process, sample->processes)
+		json_array_append_new(processes, encode_process(process, stacks));
+	root = json_pack("{so so so so so so}", "sample", encode(sample_fields, sample, stacks),
+	                 "failure", encode(failure_fields, &sample->failure, stacks), "deaths",
+	                 encode_all(death_fields, sample->deaths, stacks), "readings",
+	                 encode_all(reading_fields, sample->readings, stacks), "gpus",
+	                 encode_all(gpu_fields, sample->gpus, stacks), "processes", processes);
+	text = json_dumps(root, JSON_COMPACT);
+	json_decref(root);
+	bytes = compressBound(strlen(text));
+	data = g_malloc(bytes);
+	compress2(data, &bytes, (const Bytef *)text, strlen(text), Z_BEST_SPEED);
+	return g_bytes_new_take(data, bytes);
+}
+
+struct decoder {
+	find_stack_fn find_stack;
+	void *context;
+};
+
+static bool decode_field(const struct decoder *decoder, const struct field *field,
+                         const json_t *value, void *at)
+{
+	double number = json_number_value(value);
+
+	if (field->type == TYPE_TEXT) {
+		*(const char **)at = g_intern_string(json_string_value(value));
+		return json_is_string(value) || json_is_null(value);
+	}
+	if (field->type == TYPE_STACK) {
+		*(const struct stack **)at =
+			json_is_integer(value)
+				? decoder->find_stack(decoder->context, json_integer_value(value))
+				: NULL;
+		return *(const struct stack **)at || (json_is_null(value) && !field->least);
+	}
+	if (!json_is_number(value) || number < field->least || number > field->most)
+		return false;
+	if (field->type == TYPE_BOOL)
+		*(bool *)at = number;
+	else if (field->type == TYPE_INT32)
+		*(int32_t *)at = (int32_t)number;
+	else if (field->type == TYPE_INT64)
+		*(int64_t *)at = json_integer_value(value);
+	else
+		*(double *)at = number;
+	return true;
+}
+
+static bool decode(const struct decoder *decoder, const struct field *fields, const json_t *values,
+                   void *object)
+{
+	for (size_t i = 0; fields[i].offset != SIZE_MAX; i++)
+		if (!decode_field(decoder, &fields[i], json_array_get(values, i),
+		                  (char *)object + fields[i].offset))
+			return false;
+	return true;
+}
+
+static bool decode_all(const struct decoder *decoder, const struct field *fields,
+                       const json_t *owner, const char *key, GArray *objects)
+{
+	const json_t *list = json_object_get(owner, key);
+
+	g_array_set_size(objects, json_array_size(list));
+	for (size_t i = 0; i < objects->len; i++)
+		if (!decode(decoder, fields, json_array_get(list, i),
+		            objects->data + i * g_array_get_element_size(objects)))
+			return false;
+	return json_is_array(list);
+}
+
+static bool decode_process(const struct decoder *decoder, const json_t *object,
+                           struct process_sample *process)
+{
+	const json_t *heap = json_object_get(object, "census");
+
+	process->heap = json_is_array(heap) ? g_new0(struct heap_counts, 1) : NULL;
+	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
+		if (!decode_field(decoder, &(struct field){0, TYPE_INT64, -1e13, 1e13},
+		                  json_array_get(heap, i), (int64_t *)process->heap + i))
+			return false;
+	return decode(decoder, process_fields, json_object_get(object, "process"), process) &&
+	       decode_all(decoder, reading_fields, object, "readings", process->readings) &&
+	       decode_all(decoder, holding_fields, object, "tracked", process->tracked) &&
+	       decode_all(decoder, holding_fields, object, "survivors", process->survivors);
+}
+
+static bool decode_sample(const struct decoder *decoder, const json_t *root, struct sample *sample)
+{
+	const json_t *processes = json_object_get(root, "processes");
+
+	if (!json_array_size(processes) || json_array_size(processes) > MOST_PROCESSES)
+		return false;
+	for (size_t i = 0; i < json_array_size(processes); i++)
+		if (!decode_process(decoder, json_array_get(processes, i),
+		                    sample__add_process(sample, 0, 0)))
+			return false;
+	return decode(decoder, sample_fields, json_object_get(root, "sample"), sample) &&
+	       sample->name &&
+	       decode(decoder, failure_fields, json_object_get(root, "failure"),
+	              &sample->failure) &&
+	       decode_all(decoder, death_fields, root, "deaths", sample->deaths) &&
+	       decode_all(decoder, reading_fields, root, "readings", sample->readings) &&
+	       decode_all(decoder, gpu_fields, root, "gpus", sample->gpus) &&
+	       sample->gpus->len <= MAX_GPUS;
+}
+
+static json_t *inflate_json(const void *data, size_t bytes)
+{
+	for (uLongf room = 1 << 16; room <= MAX_SAMPLE_BYTES; room *= 8) {
+		g_autofree char *text = g_malloc(room);
+		uLongf length = room;
+		int status = uncompress((Bytef *)text, &length, data, bytes);
+
+		if (status != Z_BUF_ERROR)
+			return status == Z_OK ? json_loadb(text, length, 0, NULL) : NULL;
+	}
+	return NULL;
+}
+
+struct sample *codec__decode(const void *data, size_t bytes, find_stack_fn find_stack,
+                             void *context)
+{
+	json_t *root = inflate_json(data, bytes);
+	struct sample *sample = sample__new(0);
+
+	if (!decode_sample(&(struct decoder){find_stack, context}, root, sample))
+		g_clear_pointer(&sample, sample__free);
+	json_decref(root);
+	return sample;
+}

@@ -1,0 +1,265 @@
+#include "record/reader.h"
+
+#include <jansson.h>
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "record/codec.h"
+#include "record/database.h"
+#include "record/history.h"
+
+#define MOST_FRAMES  4096
+#define MOST_ROWS    1000000
+#define MOST_DECODED (2 * HISTORY_SAMPLES)
+#define WAIT_MS      5000
+/* A file can make a view of a table, and that could run for ever. */
+#define MOST_STEPS 200000000
+
+struct reader {
+	sqlite3 *db;
+	struct recording *recording;
+};
+
+struct row {
+	int64_t id;
+	double at_s;
+};
+
+static const char *text_at(sqlite3_stmt *row, int column)
+{
+	return g_intern_string((const char *)sqlite3_column_text(row, column));
+}
+
+static const struct frame *find_frame(const struct reader *reader, int64_t id)
+{
+	struct frame *frame = g_hash_table_lookup(reader->recording->frames, GSIZE_TO_POINTER(id));
+	g_autoptr(sqlite3_stmt) row = NULL;
+
+	if (frame)
+		return frame;
+	row = database__query(
+		reader->db,
+		"SELECT python, function, file, module, address, line FROM frames WHERE id = ?",
+		"i", id);
+	if (sqlite3_step(row) != SQLITE_ROW)
+		return NULL;
+	frame = g_new(struct frame, 1);
+	*frame = (struct frame){sqlite3_column_int(row, 0),
+	                        text_at(row, 1),
+	                        text_at(row, 2),
+	                        text_at(row, 3),
+	                        sqlite3_column_int64(row, 4),
+	                        MAX(sqlite3_column_int(row, 5), 0)};
+	g_hash_table_insert(reader->recording->frames, GSIZE_TO_POINTER(id), frame);
+	return frame;
+}
+
+/* A stack that is lost reads as one without frames, so that the rest of its sample is kept. */
+static struct stack *read_stack(const struct reader *reader, int64_t id)
+{
+	g_autoptr(sqlite3_stmt) row = database__query(
+		reader->db,
+		"SELECT whole, site, source, cause, clues, frames FROM stacks WHERE id = ?", "i",
+		id);
+	json_t *ids = sqlite3_step(row) == SQLITE_ROW
+	                      ? json_loads((const char *)sqlite3_column_text(row, 5) ?: "", 0, NULL)
+	                      : NULL;
+	size_t depth = MIN(json_array_size(ids), MOST_FRAMES),
+	       site = ids ? (size_t)sqlite3_column_int64(row, 1) : 0;
+	struct stack *stack = g_malloc0(sizeof(*stack) + depth * sizeof(void *));
+	bool is_sound = ids && (site < depth || !depth);
+
+	for (size_t i = 0; i < depth && is_sound; i++) {
+		stack->frames[i] = find_frame(reader, json_integer_value(json_array_get(ids, i)));
+		is_sound = stack->frames[i];
+	}
+	json_decref(ids);
+	stack->id = id;
+	reader->recording->is_damaged |= !is_sound;
+	if (!is_sound || !depth)
+		return stack;
+	stack->depth = depth;
+	stack->is_whole = sqlite3_column_int(row, 0);
+	stack->site = stack->frames[site];
+	stack->site_source = text_at(row, 2);
+	stack->cause = sqlite3_column_int64(row, 3);
+	stack->clues = sqlite3_column_int(row, 4);
+	return stack;
+}
+
+static const struct stack *find_stack(void *context, int64_t id)
+{
+	const struct reader *reader = context;
+	struct stack *stack = g_hash_table_lookup(reader->recording->stacks, GSIZE_TO_POINTER(id));
+
+	if (!stack) {
+		stack = read_stack(reader, id);
+		g_hash_table_insert(reader->recording->stacks, GSIZE_TO_POINTER(id), stack);
+	}
+	return stack;
+}
+
+static void read_sample(struct reader *reader, int64_t id)
+{
+	g_autoptr(sqlite3_stmt) row =
+		database__query(reader->db, "SELECT data FROM samples WHERE id = ?", "i", id);
+	const struct sample *last = history__latest(reader->recording->history);
+	const void *data = sqlite3_step(row) == SQLITE_ROW ? sqlite3_column_blob(row, 0) : NULL;
+	struct sample *sample =
+		data ? codec__decode(data, sqlite3_column_bytes(row, 0), find_stack, reader) : NULL;
+
+	if (sample && (!last || sample->at_s >= last->at_s)) {
+		history__add(reader->recording->history, sample);
+		return;
+	}
+	sample__free(sample);
+	reader->recording->is_damaged = true;
+}
+
+/* What the index cannot list, the table itself may, up to where it is damaged. */
+static GArray *list_samples(const struct reader *reader, double from_s, double to_s,
+                            bool only_analysed)
+{
+	static const char *const queries[] = {
+		"SELECT id, at_s FROM samples WHERE at_s BETWEEN ? AND ? AND analysed >= ? ORDER "
+		"BY at_s, id",
+		"SELECT id, at_s FROM samples NOT INDEXED WHERE at_s BETWEEN ? AND ? AND analysed "
+		">= ?",
+	};
+	GArray *rows = array_of(struct row);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(queries); i++) {
+		g_autoptr(sqlite3_stmt) row = database__query(reader->db, queries[i], "rri", from_s,
+		                                              to_s, (int64_t)only_analysed);
+		g_autoptr(GArray) found = array_of(struct row);
+		int status;
+
+		while ((status = sqlite3_step(row)) == SQLITE_ROW && found->len < MOST_ROWS)
+			g_array_append_vals(found,
+			                    &(struct row){sqlite3_column_int64(row, 0),
+			                                  sqlite3_column_double(row, 1)},
+			                    1);
+		if (found->len > rows->len)
+			g_array_append_vals(g_array_set_size(rows, 0), found->data, found->len);
+		if (status == SQLITE_DONE)
+			break;
+		reader->recording->is_damaged = true;
+	}
+	return rows;
+}
+
+/* A long stretch is read as the history would keep it: densely at its end, and sparsely before. */
+static void read_samples(struct reader *reader, const GArray *rows)
+{
+	double ratio = pow(rows->len, 1.0 / MOST_DECODED);
+
+	for (size_t left = rows->len; left;) {
+		read_sample(reader, g_array_index(rows, struct row, rows->len - left).id);
+		left = rows->len <= MOST_DECODED ? left - 1
+		                                 : MIN(left - 1, (size_t)((double)left / ratio));
+	}
+}
+
+static void read_run(const struct reader *reader)
+{
+	g_autoptr(sqlite3_stmt) row = database__query(
+		reader->db, "SELECT started_unix_s, elapsed_s, exact, links, ending FROM run", "");
+	struct run *run = &reader->recording->run;
+
+	if (sqlite3_step(row) == SQLITE_ROW)
+		*run = (struct run){sqlite3_column_double(row, 0),
+		                    CLAMP(sqlite3_column_double(row, 1), 0, 1e10),
+		                    sqlite3_column_int(row, 2), text_at(row, 3), text_at(row, 4)};
+	if (!run->links || !g_str_is_ascii(run->links))
+		run->links = "unknown";
+	if (run->ending && run->ending[strspn(run->ending, "abcdefghijklmnopqrstuvwxyz")])
+		run->ending = NULL;
+}
+
+static int give_up(void *unused)
+{
+	(void)unused;
+	return true;
+}
+
+static int open_file(struct reader *reader, const char *path, struct error *error)
+{
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	struct stat status;
+	int64_t id, version;
+
+	if (stat(path, &status) || access(path, R_OK))
+		return error__set(error, errno,
+		                  "Name a recording that you may read. They are private to the "
+		                  "user who made them.",
+		                  "cannot open %s: %s", path, g_strerror(errno));
+	/* It is opened for writing where that is allowed, to undo a transaction that was cut off.
+	 */
+	if (S_ISREG(status.st_mode) &&
+	    !sqlite3_open_v2(absolute, &reader->db, SQLITE_OPEN_READWRITE, NULL)) {
+		sqlite3_busy_timeout(reader->db, WAIT_MS);
+		sqlite3_progress_handler(reader->db, MOST_STEPS, give_up, NULL);
+		sqlite3_limit(reader->db, SQLITE_LIMIT_LENGTH, MAX_SAMPLE_BYTES);
+		sqlite3_db_config(reader->db, SQLITE_DBCONFIG_ENABLE_VIEW, false, NULL);
+		sqlite3_db_config(reader->db, SQLITE_DBCONFIG_TRUSTED_SCHEMA, false, NULL);
+		/* This makes SQLite read a file that is shorter than its header says. */
+		sqlite3_db_config(reader->db, SQLITE_DBCONFIG_WRITABLE_SCHEMA, true, NULL);
+		sqlite3_exec(reader->db,
+		             "PRAGMA query_only = ON; PRAGMA cell_size_check = ON; BEGIN", NULL,
+		             NULL, NULL);
+	}
+	id = reader->db ? database__number(reader->db, "PRAGMA application_id") : -1;
+	if (id < 0 && reader->db && sqlite3_errcode(reader->db) != SQLITE_NOTADB)
+		return error__set(error, EIO,
+		                  "If a -journal file lies beside it, copy both to a folder that "
+		                  "you can write to.",
+		                  "cannot read %s: %s", path, sqlite3_errmsg(reader->db));
+	if (id != RECORDING_APPLICATION_ID)
+		return error__set(error, EINVAL,
+		                  "Name a file that `memtrace -o` or a dump has written.",
+		                  "%s is not a memtrace recording", path);
+	version = database__number(reader->db, "PRAGMA user_version");
+	if (version != RECORDING_VERSION)
+		return error__set(error, EINVAL, "Use a newer memtrace.",
+		                  "%s has format version %d, and this memtrace knows version %d",
+		                  path, (int)version, RECORDING_VERSION);
+	return 0;
+}
+
+int reader__load(const char *path, double from_s, double to_s, struct recording *recording,
+                 struct error *error)
+{
+	struct reader reader = {.recording = recording};
+	g_autoptr(GArray) rows = NULL;
+	int err;
+
+	*recording = (struct recording){
+		.history = history__new(),
+		.frames = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.stacks = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+	};
+	err = open_file(&reader, path, error);
+	if (!err) {
+		read_run(&reader);
+		recording->is_whole = to_s >= recording->run.elapsed_s;
+		rows = list_samples(&reader, from_s, to_s, isinf(from_s) && isinf(to_s));
+		read_samples(&reader, rows);
+	}
+	sqlite3_close(reader.db);
+	if (err || recording->history->len)
+		return err;
+	if (recording->is_damaged)
+		return error__set(error, EIO, "Copy it again from where it was written.",
+		                  "%s is damaged, and none of its samples can be read", path);
+	return error__set(error, EINVAL, "Times count from the attach.",
+	                  "%s has no sample in that stretch; it covers %.0f s", path,
+	                  recording->run.elapsed_s);
+}
+
+void reader__clear(struct recording *recording)
+{
+	g_ptr_array_unref(recording->history);
+	g_hash_table_unref(recording->stacks);
+	g_hash_table_unref(recording->frames);
+}

@@ -1,0 +1,219 @@
+#include "record/writer.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "record/codec.h"
+#include "record/database.h"
+
+/* Past this size, old samples are thinned. The pages that this frees are used again. */
+#define THINNING_BYTES 40000000
+#define UNTHINNED_S    600.0
+#define LAST_WAIT_MS   10000
+
+#define STRING(number) G_STRINGIFY(number)
+
+static const char schema[] =
+	"PRAGMA synchronous = OFF; BEGIN;"
+	"PRAGMA application_id = " STRING(
+		RECORDING_APPLICATION_ID) ";"
+					  "PRAGMA user_version = " STRING(
+						  RECORDING_VERSION) ";"
+								     "CREATE TABLE run (id INTEGER "
+								     "PRIMARY KEY, started_unix_s "
+								     "REAL, elapsed_s REAL, exact "
+								     "INTEGER, links TEXT, ending "
+								     "TEXT);"
+								     "CREATE TABLE frames (id "
+								     "INTEGER PRIMARY KEY, python "
+								     "INTEGER, function TEXT, file "
+								     "TEXT, module TEXT, address "
+								     "INTEGER, line INTEGER);"
+								     "CREATE TABLE stacks (id "
+								     "INTEGER PRIMARY KEY, whole "
+								     "INTEGER, site INTEGER, "
+								     "source TEXT, cause INTEGER, "
+								     "clues INTEGER, frames TEXT);"
+								     "CREATE TABLE samples (id "
+								     "INTEGER PRIMARY KEY, at_s "
+								     "REAL, analysed INTEGER, "
+								     "landmark INTEGER, data BLOB);"
+								     "CREATE INDEX by_time ON "
+								     "samples (at_s, analysed, "
+								     "landmark);"
+								     "COMMIT;";
+
+struct writer {
+	char *path;
+	sqlite3 *db;
+	GHashTable *frames;   /* struct frame to its id */
+	GHashTable *stacks;   /* those that are written */
+	GHashTable *analysed; /* ids of the samples that were in the history at the last update */
+};
+
+static int explain(const struct writer *writer, struct error *error)
+{
+	int code = sqlite3_errcode(writer->db) == SQLITE_FULL ? ENOSPC
+	                                                      : sqlite3_system_errno(writer->db);
+
+	return error__set(
+		error, code ?: EIO,
+		"What was recorded so far can be read. Make room, or record somewhere else.",
+		"cannot write to %s: %s", writer->path,
+		code ? g_strerror(code) : sqlite3_errmsg(writer->db));
+}
+
+int writer__create(const char *path, uid_t owner, gid_t group, struct writer **out,
+                   struct error *error)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), err;
+	struct writer *writer;
+
+	if (fd < 0)
+		return error__set(error, errno,
+		                  errno == EEXIST
+		                          ? "Choose another name, or remove it first."
+		                          : "Name a file in a folder that exists and is writable.",
+		                  "cannot create %s: %s", path, g_strerror(errno));
+	/* Some file systems have no owners, and the file is private all the same. */
+	if (fchown(fd, owner, group))
+		g_debug("cannot give %s away: %s", path, g_strerror(errno));
+	close(fd);
+	writer = g_new0(struct writer, 1);
+	writer->path = realpath(path, NULL) ?: g_strdup(path);
+	writer->frames = g_hash_table_new(NULL, NULL);
+	writer->stacks = g_hash_table_new(NULL, NULL);
+	writer->analysed = g_hash_table_new(NULL, NULL);
+	if (sqlite3_open_v2(writer->path, &writer->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOFOLLOW,
+	                    NULL) ||
+	    sqlite3_busy_timeout(writer->db, LAST_WAIT_MS) ||
+	    sqlite3_exec(writer->db, schema, NULL, NULL, NULL)) {
+		err = explain(writer, error);
+		writer__free(writer);
+		unlink(path);
+		return err;
+	}
+	*out = writer;
+	return 0;
+}
+
+void writer__free(struct writer *writer)
+{
+	if (!writer)
+		return;
+	sqlite3_close(writer->db);
+	g_hash_table_unref(writer->analysed);
+	g_hash_table_unref(writer->stacks);
+	g_hash_table_unref(writer->frames);
+	g_free(writer->path);
+	g_free(writer);
+}
+
+const char *writer__path(const struct writer *writer)
+{
+	return writer->path;
+}
+
+#define RUN(writer, ...) database__run((writer)->db, database__query((writer)->db, __VA_ARGS__))
+
+static int write_stack(struct writer *writer, const struct stack *stack)
+{
+	g_autoptr(GString) ids = g_string_new("[");
+	int64_t site = -1;
+	int err = 0;
+
+	for (size_t i = 0; i < stack->depth && !err; i++) {
+		const struct frame *frame = stack->frames[i];
+		int64_t id = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(writer->frames, frame));
+
+		if (!id) {
+			id = g_hash_table_size(writer->frames) + 1;
+			g_hash_table_insert(writer->frames, (void *)frame, GSIZE_TO_POINTER(id));
+			err = RUN(writer, "INSERT INTO frames VALUES (?, ?, ?, ?, ?, ?, ?)",
+			          "iitttii", id, (int64_t)frame->is_python, frame->function,
+			          frame->file, frame->module, frame->address, (int64_t)frame->line);
+		}
+		g_string_append_printf(ids, i ? ",%d" : "%d", (int)id);
+		site = site < 0 && frame == stack->site ? (int64_t)i : site;
+	}
+	return err
+	               ?: RUN(writer, "INSERT INTO stacks VALUES (?, ?, ?, ?, ?, ?, ?)", "iiitiit",
+	                      (int64_t)stack->id, (int64_t)stack->is_whole, site,
+	                      stack->site_source, stack->cause, (int64_t)stack->clues,
+	                      g_string_append_c(ids, ']')->str);
+}
+
+static int write_sample(struct writer *writer, const struct sample *sample)
+{
+	g_autoptr(GPtrArray) stacks = g_ptr_array_new();
+	g_autoptr(GBytes) data = codec__encode(sample, stacks);
+	int err = 0;
+
+	ptr_array_for_each (struct stack, stack, stacks)
+		if (!err && g_hash_table_add(writer->stacks, stack))
+			err = write_stack(writer, stack);
+	return err
+	               ?: RUN(writer, "INSERT INTO samples VALUES (?, ?, 1, ?, ?)", "irib",
+	                      sample->id, sample->at_s, (int64_t)sample->is_landmark, data);
+}
+
+static int write_history(struct writer *writer, const GPtrArray *history)
+{
+	g_autoptr(GHashTable) before = writer->analysed;
+	GHashTableIter dropped;
+	int err = 0;
+	void *id;
+
+	writer->analysed = g_hash_table_new(NULL, NULL);
+	ptr_array_for_each (const struct sample, sample, history) {
+		g_hash_table_add(writer->analysed, GSIZE_TO_POINTER(sample->id));
+		if (!g_hash_table_remove(before, GSIZE_TO_POINTER(sample->id)) && !err)
+			err = write_sample(writer, sample);
+	}
+	g_hash_table_iter_init(&dropped, before);
+	while (!err && g_hash_table_iter_next(&dropped, &id, NULL))
+		err = RUN(writer, "UPDATE samples SET analysed = 0 WHERE id = ?", "i",
+		          (int64_t)GPOINTER_TO_SIZE(id));
+	return err;
+}
+
+/* Evens the old samples out to half their number, keeping the largest, which have a census. */
+static int thin(struct writer *writer, double now)
+{
+	int64_t pages = database__number(writer->db, "PRAGMA page_count") -
+	                database__number(writer->db, "PRAGMA freelist_count");
+	double gap_s;
+
+	if (pages * database__number(writer->db, "PRAGMA page_size") < THINNING_BYTES)
+		return 0;
+	gap_s = 2 * now / (double)database__number(writer->db, "SELECT count(*) FROM samples");
+	return RUN(writer,
+	           "DELETE FROM samples WHERE NOT analysed AND NOT landmark AND at_s < ?1 AND id "
+	           "NOT IN "
+	           "(SELECT id FROM (SELECT id, max(length(data)) FROM samples GROUP BY CAST(at_s "
+	           "/ ?2 AS INTEGER)))",
+	           "rr", now - MIN(UNTHINNED_S, now / 10), gap_s);
+}
+
+int writer__update(struct writer *writer, const GPtrArray *history, const struct run *run,
+                   struct error *error)
+{
+	int err;
+
+	sqlite3_busy_timeout(writer->db, run->ending ? LAST_WAIT_MS : 0);
+	if (run->ending)
+		RUN(writer, "PRAGMA synchronous = FULL", "");
+	err = RUN(writer, "BEGIN EXCLUSIVE", "");
+	if (err == SQLITE_BUSY && !run->ending)
+		return 0;
+	err = err ?: write_history(writer, history) ?: thin(writer, run->elapsed_s);
+	err = err
+	              ?: RUN(writer, "REPLACE INTO run VALUES (1, ?, ?, ?, ?, ?)", "rritt",
+	                     run->started_unix_s, run->elapsed_s, (int64_t)run->is_exact,
+	                     run->links, run->ending);
+	if (!err && !RUN(writer, "COMMIT", ""))
+		return 0;
+	err = explain(writer, error);
+	RUN(writer, "ROLLBACK", "");
+	return err;
+}

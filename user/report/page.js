@@ -1,0 +1,212 @@
+// Draws the report. The target's names only ever become text nodes.
+"use strict";
+const { report, timeline, profile } = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children.flat().filter(Boolean));
+  return node;
+}
+const html = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+function bytes(count) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; Math.abs(count) >= 999.5 && unit < units.length - 1; unit++) count /= 1024;
+  return `${+count.toFixed(unit && Math.abs(count) < 100 ? 1 : 0)} ${units[unit]}`;
+}
+
+function duration(seconds) {
+  const [size, unit] = [[86400, "days"], [3600, "h"], [60, "min"]].find(([s]) => seconds >= 2 * s) ?? [1, "s"];
+  return `${+(seconds / size).toFixed(size > 1 ? 1 : 0)} ${unit}`;
+}
+
+function place(frame) {
+  const file = (frame.file ?? frame.module ?? "").split("/").pop() + (frame.line ? `:${frame.line}` : "");
+  return [file, frame.function].filter(Boolean).join(" in ") || "unknown";
+}
+
+function stackOf({ site, frames }) {
+  return [
+    site?.source && html("pre", {}, site.source),
+    frames.length > 0 &&
+      html("details", {}, html("summary", {}, `All ${frames.length} frames, innermost first`),
+        html("pre", {}, frames.map(place).join("\n"))),
+  ];
+}
+
+function showVerdict() {
+  const { verdict, job, post_mortem: end } = report;
+  const top = report.findings.find((finding) => finding.kind !== "file-cache");
+  const where = top?.site ? ` at ${place(top.site)}` : "";
+  const causes = {
+    growth: `Out of memory, after growing${where}`,
+    spike: "Out of memory, in a sudden spike",
+    "no-room": "Out of memory",
+    gpu: "Out of GPU memory",
+    "not-memory": "Memory was not the cause",
+  };
+  const verdicts = { growing: `Memory grows${where}`, steady: "Memory is steady", undecided: "Too early to tell" };
+  const headline = causes[end?.cause] ?? verdicts[verdict];
+  const tone = headline.startsWith("Out of") ? "growing" : verdict;
+  document.title = `${job.name}: ${headline}`;
+  fill(byId("verdict"), {}, [
+    html("div", { class: "quiet" }, `memtrace · ${job.name} (pid ${job.pid}) · traced for ${duration(report.elapsed_s)}`),
+    html("h1", { class: tone }, headline),
+    html("p", {}, end?.summary ?? report.waiting_for ?? `The verdict rests on ${duration(report.observed_s)}.`),
+    report.notes.map((note) => html("p", { class: "quiet" }, note)),
+  ]);
+}
+
+// The measured layers may overlap after a fork or not be resident, so they are cut to the total.
+function stacked([, total, ...parts]) {
+  let left = total;
+  const kept = parts.map((part) => {
+    const own = Math.max(Math.min(part, left), 0);
+    left -= own;
+    return own;
+  });
+  let sum = 0;
+  return [left, ...kept].map((part) => (sum += part));
+}
+
+function chartOf(resource) {
+  const points = timeline[resource.name], tops = points.map(stacked);
+  const isHost = resource.name === "host";
+  const names = isHost
+    ? ["Mappings and the rest", "Shared", "Python objects", "Live heap", "Retained heap"]
+    : ["Context and the rest", "Tensors", "Retained by the cache"];
+  const colour = (layer) => `var(--layer-${isHost || !layer ? layer : layer + 2})`;
+  const [width, height, left, bottom] = [1000, 230, 68, 24];
+  const death = report.post_mortem?.death;
+  const start = points[0][0], end = Math.max(points.at(-1)[0], death?.at_s ?? 0, start + 1);
+  const peak = Math.max(...points.map((point) => point[1]), 1024), limit = resource.limit_bytes;
+  const showsLimit = limit && limit < 3 * peak && resource.limit_kind !== "tmpfs";
+  const most = 1.12 * Math.max(peak, showsLimit ? limit : 0);
+  const x = (at) => left + ((at - start) / (end - start)) * (width - left - 20);
+  const y = (amount) => (height - bottom) * (1 - amount / most);
+  const level = (amount, extra) => svg("line", { x1: left, x2: width, y1: y(amount), y2: y(amount), ...extra });
+  const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": `${resource.name} memory over time` });
+
+  for (let amount = 0, step = 2 ** Math.ceil(Math.log2(most / 5)); amount < 0.96 * most; amount += step)
+    chart.append(level(amount), svg("text", { x: left - 8, y: y(amount) + 4, "text-anchor": "end" }, bytes(amount)));
+  for (let tick = 0; tick <= 4; tick++) {
+    const at = start + ((end - start) * tick) / 4;
+    chart.append(svg("text", { x: x(at), y: height - 4, "text-anchor": "middle" }, duration(at)));
+  }
+  for (let layer = names.length; layer--; ) {
+    const edge = points.map((point, i) => `${x(point[0])},${y(tops[i][layer])}`);
+    const corners = `${x(points.at(-1)[0])},${y(0)} ${x(start)},${y(0)}`;
+    chart.append(svg("polygon", { points: `${edge.join(" ")} ${corners}`, fill: colour(layer) },
+      svg("title", {}, `${names[layer]}: ${bytes(tops.at(-1)[layer] - (tops.at(-1)[layer - 1] ?? 0))} at the end`)));
+  }
+  if (showsLimit)
+    chart.append(level(limit, { class: "alarm" }),
+      svg("text", { class: "alarm", x: left + 6, y: y(limit) - 6 }, `${resource.limit_kind} limit, ${bytes(limit)}`));
+  if (death)
+    chart.append(svg("line", { class: "alarm", x1: x(death.at_s), x2: x(death.at_s), y1: 0, y2: y(0) }),
+      svg("text", { class: "alarm", x: x(death.at_s) - 6, y: 12, "text-anchor": "end" }, death.end === "exit" ? "exited" : "killed"));
+
+  const facts = [`${bytes(resource.used_bytes)}${limit ? ` of ${bytes(limit)}` : ""}`];
+  if (resource.growing) facts.push(`${bytes(resource.growth_bytes_per_s)}/s`, `unexplained ${bytes(resource.unexplained_bytes_per_s)}/s`);
+  if (resource.seconds_to_limit && !death) facts.push(`limit in about ${duration(resource.seconds_to_limit)}`);
+  return html("div", { class: "card" },
+    html("div", { class: "bar" }, html("h2", {}, resource.name), html("span", {}, facts.join(" · "))),
+    chart,
+    html("div", { class: "bar" }, names.map((name, layer) =>
+      html("span", { class: "key" }, html("i", { style: `background:${colour(layer)}` }), name))));
+}
+
+const cardOf = (title, ...children) => html("div", { class: "card" }, html("div", { class: "bar" }, title), children.flat());
+
+function showFindings() {
+  const death = report.post_mortem?.death, failure = report.out_of_memory;
+  const moment = (words, stack) =>
+    stack?.site && cardOf([html("h2", {}, words), html("span", { class: "site" }, place(stack.site))], stackOf(stack));
+  fill(byId("findings"), {}, [
+    report.findings.map((finding) => cardOf(
+      [html("h2", { class: "site" }, finding.site ? place(finding.site) : finding.file ?? "No stack is known"),
+        html("span", { class: "tag" }, `${finding.kind} ${finding.space} · ${finding.resource}`),
+        html("strong", {}, `+${bytes(finding.bytes_per_s)}/s`)],
+      html("p", { class: "quiet" }, `${finding.estimated ? "About " : ""}${bytes(finding.bytes)} since the attach, in pid ${finding.pids.join(", ")}.`),
+      finding.advice && html("p", {}, finding.advice),
+      stackOf(finding))),
+    moment(`${failure?.resource} had no room for ${failure?.bytes ? bytes(failure.bytes) : "more"}`, failure),
+    moment("Where it died", death),
+  ]);
+}
+
+const ROW_PIXELS = 22;
+let root, zoomed;
+
+function buildTree() {
+  const node = (name, type, parent) => ({ name, type, parent, bytes: 0, children: new Map() });
+  root = zoomed = node("all", "group", null);
+  for (const [resource, kind, amount, path] of profile.stacks) {
+    let frames = path.map((number) => profile.frames[number]);
+    if (!byId("native").checked && frames.some(([, isPython]) => isPython)) frames = frames.filter(([, isPython]) => isPython);
+    let at = root;
+    at.bytes += amount;
+    for (const [name, isPython] of [[`${resource}, ${kind}`], ...frames]) {
+      if (!at.children.has(name)) at.children.set(name, node(name, isPython === undefined ? "group" : isPython ? "python" : "native", at));
+      at = at.children.get(name);
+      at.bytes += amount;
+    }
+  }
+}
+
+function drawFlame() {
+  const wanted = byId("search").value.toLowerCase();
+  const matches = (node) => wanted && node.name.toLowerCase().includes(wanted);
+  const matchedBytes = (node) => (matches(node) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + matchedBytes(child), 0));
+  const boxes = [];
+  let rows = 0;
+  const box = (node, row, from, share) => {
+    const button = html("button", {
+      class: matches(node) ? "match" : node.type,
+      style: `top:${row * ROW_PIXELS}px;left:${100 * from}%;width:${100 * share}%`,
+      title: `${node.name}\n${bytes(node.bytes)}, ${((100 * node.bytes) / root.bytes).toFixed(1)}%`,
+    }, node.name);
+    button.onclick = () => { zoomed = node; drawFlame(); };
+    boxes.push(button);
+    rows = Math.max(rows, row + 1);
+  };
+  const descend = (node, row, from) => {
+    if (node.bytes < zoomed.bytes / 2000) return;
+    box(node, row, from, node.bytes / zoomed.bytes);
+    for (const child of [...node.children.values()].sort((a, b) => b.bytes - a.bytes)) {
+      descend(child, row + 1, from);
+      from += child.bytes / zoomed.bytes;
+    }
+  };
+  const ancestors = [];
+  for (let node = zoomed.parent; node; node = node.parent) ancestors.unshift(node);
+  ancestors.forEach((node, row) => box(node, row, 0, 1));
+  descend(zoomed, ancestors.length, 0);
+  byId("flame").replaceChildren(...boxes);
+  byId("flame").style.height = `${rows * ROW_PIXELS}px`;
+  byId("reset").disabled = zoomed === root;
+  byId("matched").textContent = wanted ? `${bytes(matchedBytes(root))} match` : "";
+}
+
+function showProfile() {
+  if (!profile.stacks.length) return;
+  byId("profile").hidden = false;
+  byId("profile-title").textContent = profile.exact ? "Outstanding bytes by stack" : "Growth by stack";
+  byId("search").oninput = drawFlame;
+  byId("reset").onclick = () => { zoomed = root; drawFlame(); };
+  byId("native").onchange = () => { buildTree(); drawFlame(); };
+  buildTree();
+  drawFlame();
+}
+
+showVerdict();
+fill(byId("charts"), {}, report.resources.map(chartOf));
+showFindings();
+showProfile();
+byId("footer").textContent =
+  `Tracing cost the job about ${report.overhead.lost_s.toFixed(2)} s of ${duration(report.overhead.running_s)}. ` +
+  `Dropped: ${Object.entries(report.dropped).map(([what, count]) => `${count} ${what}`).join(", ")}.`;

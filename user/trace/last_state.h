@@ -1,0 +1,16 @@
+/* Takes note of deaths, and keeps the state of memory as it was before them. */
+#pragma once
+
+#include "trace/tree.h"
+
+bool last_state__is_any_dying(const struct tree *tree);
+/* Appends the new ones that matter, the main process's only with is_final. Returns whether any. */
+bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s, GArray *deaths);
+
+/* What the probes hold can be read after a death. This puts the rest back as it was last seen. */
+void last_state__keep(struct sample *sample, const struct sample *last);
+/*
+ * How many samples lead up to the state that explains the job's end: a worker's OOM kill, a GPU
+ * that ran out, or the moment before an orderly exit freed everything. 0 means the very end.
+ */
+size_t last_state__count(const GPtrArray *history, const GArray *deaths, bool is_exact);
