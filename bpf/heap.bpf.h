@@ -5,6 +5,7 @@
 
 #define MAP_SHARED       1
 #define MAP_FIXED        0x10
+#define MAP_ANONYMOUS    0x20
 #define MAP_STACK        0x20000
 #define MREMAP_FIXED     2
 #define MREMAP_DONTUNMAP 4
@@ -115,6 +116,8 @@ __noinline int heap_begin(__u64 cookie, const struct hit *hit)
 	} else if (spec->action == CALL_MAP) {
 		call->replaces = hit->fourth & MAP_FIXED;
 		call->account = hit->fourth & MAP_SHARED ? ACCOUNT_SHARED : MAPPED_CLASS;
+		call->detail =
+			(hit->fourth & (MAP_ANONYMOUS | MAP_FIXED)) == MAP_ANONYMOUS && hit->third;
 		call->flags = hit->fourth & MAP_STACK ? BLOCK_IS_STACK : 0;
 	}
 	return 1;
@@ -137,6 +140,15 @@ __noinline int heap_end(__u64 cookie, const struct hit *hit)
 	else if (hit->returned < (__u64)-MAX_ERRNO)
 		key.address = hit->returned;
 	if (!key.address) {
+		/* An mmap inside malloc is not seen where malloc is followed, so that counts too.
+		 */
+		if (call->bytes >= PAGE_BYTES &&
+		    (call->detail || (spec->action <= CALL_REALLOCATE && !spec->result_arg))) {
+			process->fate.refused_bytes = call->bytes;
+			process->fate.refused_ns = bpf_ktime_get_ns();
+			process->fate.refused_stack_id =
+				take_stack(&hit->caller, cookie, FAMILY_RARE);
+		}
 		/* realloc(p, 0) frees p and returns NULL. */
 		if (call->old.extent_bytes && (call->bytes || spec->action == CALL_REMAP))
 			record_block(cookie, &call->old_key, &call->old, call->old_table);

@@ -26,7 +26,7 @@ struct call {
 	__u64 sp;
 	__u64 bytes;
 	__u64 result_address;
-	__u64 detail;             /* where a pitch is returned, or a handle */
+	__u64 detail; /* where a pitch is returned; a handle; whether mmap asks for memory */
 	struct block_key old_key; /* what a failed realloc, mremap or free gets back */
 	struct block old;
 	__u8 old_table;

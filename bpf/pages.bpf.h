@@ -60,26 +60,31 @@ static __always_inline struct inode *inode_of(__u32 fd)
 	return BPF_CORE_READ(file, f_inode);
 }
 
+/* Returns the file's key and sets its size, or returns 0 if it is not in tmpfs. */
+__noinline __u64 look_at_file(__u32 fd, struct block *block)
+{
+	struct inode *inode = inode_of(fd);
+
+	if (!block || BPF_CORE_READ(inode, i_sb, s_magic) != TMPFS_MAGIC)
+		return 0;
+	block->extent_bytes = 512 * BPF_CORE_READ(inode, i_blocks);
+	return inode_key(BPF_CORE_READ(inode, i_sb, s_dev) & MINOR_MASK,
+	                 BPF_CORE_READ(inode, i_ino));
+}
+
 /* Notes a file's size before its first write. User space finds out what it has gained since. */
 __noinline int on_write(__u64 cookie, const struct hit *hit)
 {
 	struct probe_process *process = process_of(cookie);
 	struct block block = {.account = ACCOUNT_WRITTEN};
 	struct block_key key = {.space = KEY_INODE};
-	struct inode *inode;
 
 	if (!process || !hit || !is_wanted(process, ACCOUNT_WRITTEN))
 		return 0;
-	inode = inode_of(argument(hit, SPEC(cookie)->address_arg));
-	if (BPF_CORE_READ(inode, i_sb, s_magic) != TMPFS_MAGIC)
-		return 0;
-	key.address = inode_key(BPF_CORE_READ(inode, i_sb, s_dev) & MINOR_MASK,
-	                        BPF_CORE_READ(inode, i_ino));
+	key.address = look_at_file(argument(hit, SPEC(cookie)->address_arg), &block);
 	key.generation = process->generation;
-	if (bpf_map_lookup_elem(&blocks, &key))
+	if (!key.address || bpf_map_lookup_elem(&blocks, &key))
 		return 0;
-	block.extent_bytes = 512 * BPF_CORE_READ(inode, i_blocks);
-
 	block.epoch = process->epoch;
 	block.stack_id = stack_at_entry(hit, cookie, FAMILY_FILE);
 	return record_block(cookie, &key, &block, TABLE_BLOCKS);

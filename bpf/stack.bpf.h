@@ -81,6 +81,25 @@ static __always_inline int may_be_autograd(enum family family)
 	return name[0] == pt_autog || family == FAMILY_TENSOR || family == FAMILY_CUDA;
 }
 
+/* Apart from take_stack(), because older kernels allow one chain of calls only 512 bytes of stack.
+ */
+__noinline int take_python_frames(__u32 scratch_index, __u64 thread)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct stack_event *event;
+
+	if (!scratch)
+		return 0;
+	event = &scratch->event;
+	event->is_side_thread = BPF_CORE_READ(task, group_leader) != task;
+	event->python_status = python_walk(scratch_index, thread);
+	event->is_borrowed = !event->python_count && may_be_autograd(event->family);
+	if (event->is_borrowed)
+		python_walk(scratch_index, BPF_CORE_READ(task, group_leader, thread.fsbase));
+	return 0;
+}
+
 /* Returns the stack's id, or 0. */
 __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 family)
 {
@@ -104,7 +123,6 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	event->slot = COOKIE_SLOT(cookie);
 	event->function = COOKIE_FUNCTION(cookie);
 	event->family = family;
-	event->is_side_thread = BPF_CORE_READ(task, group_leader) != task;
 	event->generation = process->generation;
 	event->layout = process->layout;
 	event->copy_bytes = event->native_count = event->python_count = 0;
@@ -115,12 +133,10 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 		hash_mix(hash_mix(event->function << 8 | family, process->salts[family % FAMILIES]),
 	                 (__u64)event->generation << 32 | event->layout);
 
-	event->python_status = python_walk(index, thread);
-	event->is_borrowed = !event->python_count && may_be_autograd(family);
-	if (event->is_borrowed)
-		python_walk(index, BPF_CORE_READ(task, group_leader, thread.fsbase));
+	take_python_frames(index, thread);
 	if (event->function == ROW_DEATH)
 		send_relics(index);
+
 	event->native_status = native_walk(index);
 	if (event->native_status == UNWIND_MISS) {
 		/* glibc puts a thread's descriptor above its stack, except the main thread's. */

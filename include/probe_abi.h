@@ -64,7 +64,9 @@ struct fate {
 	__u64 stack_id; /* at the fatal signal */
 	__u64 peak_pages;
 	__u64 limit_pages; /* of the cgroup, if it was that and not the machine that ran out */
-	__u32 status;      /* as wait() gives it */
+	/* The latest request for memory that the kernel refused. */
+	__u64 refused_bytes, refused_stack_id, refused_ns;
+	__u32 status; /* as wait() gives it */
 	__u8 is_dying, has_ended, is_oom_victim;
 };
 

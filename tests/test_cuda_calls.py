@@ -4,7 +4,6 @@ import collections
 import re
 import sys
 
-
 import pytest
 from harness import BUILD, ROOT, marked_line
 

@@ -6,13 +6,13 @@ import sys
 
 from harness import BUILD, ROOT
 
-
 # It has no such test, and importing it is slow under emulation.
 IGNORED = "--ignore=tests/test_formats.py"
 
 
 def test_core_on_linux_6_1():
-    inner = f"uname -r && MEMTRACE_BUILD={BUILD} {sys.executable} -B -m pytest -q --tb=short -m core {IGNORED}"
+    tests = f"{sys.executable} -B -m pytest -q --tb=short -m core {IGNORED}"
+    inner = f"uname -r && MEMTRACE_BUILD={BUILD} {tests}"
     command = [ROOT / "tools/guest", "6.1", "sh", "-c", inner]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     print(result.stdout, result.stderr)

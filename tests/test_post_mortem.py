@@ -89,6 +89,16 @@ def test_a_steady_job_that_raises_is_not_a_memory_problem(start, trace, tmp_path
     assert "was not the cause" in end["summary"]
 
 
+def test_a_memory_error_is_a_memory_problem(start, trace, tmp_path):
+    target = start(sys.executable, ENDINGS, stderr=subprocess.DEVNULL)
+    tracer = trace(target)
+    target.tell("refused")
+    end = dump_of(tracer, tmp_path)["post_mortem"]
+    assert (end["cause"], end["death"]["exit_status"]) == ("refused", 1)
+    assert end["death"]["refused_bytes"] == pytest.approx(1 << 46, rel=1e-3)
+    assert end["death"]["site"]["line"] == marked_line(ENDINGS, "refused")
+
+
 def test_a_plain_sigkill_is_no_oom_kill(start, trace, tmp_path):
     target = start(sys.executable, ENDINGS)
     tracer = trace(target)

@@ -11,7 +11,7 @@ def crash():
 
 
 def spike():
-    return b"x" * (4 << 30)  # spike
+    return b"x" * (400 << 20)  # spike
 
 
 def main():
@@ -21,6 +21,8 @@ def main():
         crash()
     elif how == "spike":
         spike()
+    elif how == "refused":
+        bytearray(1 << 46)  # refused
     elif how == "exception":
         raise ValueError("bad label")
     elif how == "kill":

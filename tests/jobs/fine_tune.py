@@ -10,7 +10,7 @@ import transformers
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 WARM_UP_S = 45
-WORDS = "the a film plot actor was is very not good bad slow fine dull moving and but".split()
+WORDS = ["the", "film", "plot", "was", "very", "not", "good", "bad", "slow", "fine", "and", "but"]
 
 
 class Callback(transformers.TrainerCallback):

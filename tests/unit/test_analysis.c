@@ -137,6 +137,29 @@ TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 	report__free(report);
 }
 
+TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
+{
+	g_autoptr(GPtrArray) samples = history__new();
+	g_autofree struct stack *a = new_stack(1);
+	struct report *report;
+
+	for (int i = 0; i < 50; i++) {
+		struct sample *sample = sample_at(&(struct story){0}, 0.6 * i);
+		struct process_sample *process = (struct process_sample *)sample->processes->data;
+		int64_t bytes = 50000000 + 600000 * i;
+
+		process->heap->used_bytes[MAPPED_CLASS] = bytes * (i % 5 < 2 ? 2 : 1);
+		g_array_append_vals(process->tracked,
+		                    &(struct holding){a, MAPPED_CLASS, bytes, 1, bytes, 0, 0, 0},
+		                    1);
+		history__add(samples, sample);
+	}
+	report = analysis__run(samples);
+	assert_int_equal(report->findings->len, 1);
+	assert_near(g_array_index(report->findings, struct finding, 0).bytes_per_s, 1e6, 0.1);
+	report__free(report);
+}
+
 TEST(a_long_history_stays_bounded_and_keeps_its_start)
 {
 	struct report *report = tell(&(struct story){2e3, .noise_bytes = 1e7}, 5000);
@@ -149,6 +172,8 @@ TEST(a_long_history_stays_bounded_and_keeps_its_start)
 
 RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
-          CASE(a_survivor_is_not_growth), CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
+          CASE(a_survivor_is_not_growth),
+          CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
+          CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
           CASE(a_long_history_stays_bounded_and_keeps_its_start))

@@ -98,6 +98,8 @@ void ending__explain(const struct inquiry *inquiry)
 			report__resource(report, -1)->is_growing ? CAUSE_GROWTH : CAUSE_NO_ROOM;
 	else if (report->latest->failure.is_new)
 		report->cause = CAUSE_GPU;
+	else if (death->refused_bytes)
+		report->cause = CAUSE_REFUSED;
 	else
 		report->cause =
 			report->verdict == VERDICT_STEADY ? CAUSE_NOT_MEMORY : CAUSE_UNKNOWN;

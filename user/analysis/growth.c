@@ -70,6 +70,28 @@ static void find_rests(const struct censuses *all, struct growth *growth)
 	}
 }
 
+/* A block that is being replaced is there twice. A rise of mappings counts only with its stacks. */
+static void find_mapped_floor(const struct censuses *all, struct growth *growth)
+{
+	g_autofree struct point *floors = g_new(struct point, all->count);
+
+	for (size_t group = 2; group <= 4 && !growth->accounts[MAPPED_CLASS].trend.is_rising;
+	     group++) {
+		size_t count = 0;
+
+		for (size_t i = all->count % group; i < all->count; i++) {
+			struct point point = {all->points[i].at_s,
+			                      (double)all->heaps[i]->used_bytes[MAPPED_CLASS]};
+
+			if ((all->count - i) % group == 0)
+				floors[count++] = point;
+			else if (count && point.bytes <= floors[count - 1].bytes)
+				floors[count - 1] = point;
+		}
+		growth->accounts[MAPPED_CLASS] = rise_of(growth, floors, count, MIB);
+	}
+}
+
 static void find_drift(const struct censuses *all, struct rise *heap)
 {
 	for (size_t i = 0; i < all->count; i++) {
@@ -121,6 +143,7 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 		return;
 	growth->observed_s = points[all.count - 1].at_s - points[0].at_s;
 	find_classes(&all, growth);
+	find_mapped_floor(&all, growth);
 	find_rests(&all, growth);
 	find_drift(&all, &growth->heap);
 	find_moving(&all, growth);

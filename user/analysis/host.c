@@ -341,6 +341,8 @@ void host__examine(struct inquiry *inquiry)
 		inquiry->levelling_bytes =
 			fmax(inquiry->levelling_bytes, host.trend.remaining_bytes);
 	resource->is_rising = host.trend.is_rising || closed_per_s > 0;
+	resource->is_stirring = !resource->is_growing &&
+	                        trend__find(points, history->len, LEAST_HOST_BYTES / 4).is_rising;
 	resource->span_s = fmin(host.trend.is_rising ? host.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);
 	resource->growth_bytes_per_s =

@@ -5,7 +5,7 @@ const char *const kind_names[] = {"live", "retained", "copied", "shared", "filli
 const char *const space_names[] = {"heap", "mapping", "python",      "process",
                                    "shm",  "cuda",    "cuda-tensor", "pinned"};
 const char *const cause_names[] = {NULL,    "not-memory", "unknown", "growth",
-                                   "spike", "no-room",    "gpu"};
+                                   "spike", "no-room",    "gpu",     "refused"};
 const char *const end_names[] = {"exit", "signal", "cgroup-oom", "machine-oom"};
 const char *const limit_names[] = {"machine", "cgroup", "tmpfs", "device"};
 

@@ -40,6 +40,7 @@ enum cause {
 	CAUSE_SPIKE,
 	CAUSE_NO_ROOM, /* an OOM kill without growth of its own */
 	CAUSE_GPU,
+	CAUSE_REFUSED, /* an allocation failed shortly before */
 };
 
 extern const char *const cause_names[],
@@ -83,6 +84,7 @@ struct resource {
 	struct limit limit;
 	bool is_growing;
 	bool is_rising;          /* by its own count, whatever the findings say */
+	bool is_stirring;        /* it rises cleanly, but too little to say more */
 	double span_s;           /* over which the rates are taken */
 	double seconds_to_limit; /* 0 if it is not being approached */
 	double growth_bytes_per_s, unexplained_bytes_per_s, tmpfs_bytes_per_s;

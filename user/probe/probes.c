@@ -186,6 +186,8 @@ static bool attach(struct probes *probes, function_set set)
 		is_checked = true;
 		err = kernel__link(probes->kernel, &bundle->link, probes->process, probes->slot,
 		                   bundle->sites);
+		if (err == -ESRCH)
+			return false;
 		if (err) {
 			g_snprintf(
 				probes->failure, sizeof(probes->failure),

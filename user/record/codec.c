@@ -57,7 +57,7 @@ static const struct field failure_fields[] = {
 #define OWNER death
 static const struct field death_fields[] = {
 	SECONDS(at_s), NUMBER(pid), BELOW(end, ENDS), BELOW(number, 256), AMOUNT(peak_bytes),
-	AMOUNT(limit_bytes), STACK(stack, false), END};
+	AMOUNT(limit_bytes), AMOUNT(refused_bytes), STACK(stack, false), END};
 #undef OWNER
 #define OWNER gpu_sample
 static const struct field gpu_fields[] = {

@@ -82,9 +82,10 @@ struct death {
 	double at_s;
 	int pid;
 	enum end end;
-	int number;                /* the exit status, or the signal */
-	int64_t peak_bytes;        /* resident, with mapped files */
-	int64_t limit_bytes;       /* of the cgroup that ran out */
+	int number;            /* the exit status, or the signal */
+	int64_t peak_bytes;    /* resident, with mapped files */
+	int64_t limit_bytes;   /* of the cgroup that ran out */
+	int64_t refused_bytes; /* by the kernel, shortly before; the stack is then that call's */
 	const struct stack *stack; /* or NULL */
 };
 

@@ -162,13 +162,14 @@ static json_t *failure_of(const struct report *report)
 static json_t *death_of(const struct death *death)
 {
 	/* clang-format off */
-	json_t *object = json_pack("{si so ss so so so so}",
+	json_t *object = json_pack("{si so ss so so so so so}",
 		"pid", death->pid,
 		"at_s", rounded(death->at_s, 10),
 		"end", end_names[death->end],
 		"exit_status", death->end == END_EXIT ? json_integer(death->number) : json_null(),
 		"signal", death->end == END_EXIT ? json_null() : json_integer(death->number),
 		"peak_bytes", or_null((double)death->peak_bytes),
+		"refused_bytes", or_null((double)death->refused_bytes),
 		"limit_bytes", or_null((double)death->limit_bytes));
 	/* clang-format on */
 

@@ -47,6 +47,7 @@ function showVerdict() {
     spike: "Out of memory, in a sudden spike",
     "no-room": "Out of memory",
     gpu: "Out of GPU memory",
+    refused: "Out of memory: an allocation was refused",
     "not-memory": "Memory was not the cause",
   };
   const verdicts = { growing: `Memory grows${where}`, steady: "Memory is steady", undecided: "Too early to tell" };
@@ -135,7 +136,7 @@ function showFindings() {
       finding.advice && html("p", {}, finding.advice),
       stackOf(finding))),
     moment(`${failure?.resource} had no room for ${failure?.bytes ? bytes(failure.bytes) : "more"}`, failure),
-    moment("Where it died", death),
+    moment(death?.refused_bytes ? "Where it asked" : "Where it died", death),
   ]);
 }
 

@@ -54,6 +54,10 @@ static void add_cause(GString *story, const struct report *report)
 		g_string_append_printf(story, " Just before, gpu:%d had run out of memory.",
 		                       report->latest->failure.gpu);
 		break;
+	case CAUSE_REFUSED:
+		g_string_append_printf(story, " Just before, it had asked for %s and been refused.",
+		                       units__bytes((double)report->death->refused_bytes).text);
+		break;
 	default:
 		break;
 	}

@@ -246,7 +246,8 @@ static void print_death(FILE *out, const struct report *report, bool has_colour)
 	print_wrapped(out, 0, story);
 	fputs(STYLE(has_colour, "0"), out);
 	if (report->death->stack && report->death->stack->depth) {
-		fputs("  It died in:\n", out);
+		fputs(report->death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n",
+		      out);
 		stack_text__print_all(out, report->death->stack);
 	}
 	fputc('\n', out);

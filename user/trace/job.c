@@ -102,8 +102,9 @@ static void add_sample(struct job *job, struct sample *sample)
 		job->report->is_near_limit && governor__allowance_s(&job->governor, NEED_MAJOR) > 0;
 	hand_out_wishes(job);
 	array_for_each (struct resource, resource, job->report->resources)
-		if (resource->is_rising &&
-		    resource->unexplained_bytes_per_s > resource->growth_bytes_per_s / 2)
+		if (resource->is_stirring ||
+		    (resource->is_rising &&
+		     resource->unexplained_bytes_per_s > resource->growth_bytes_per_s / 2))
 			sampler__hurry(&job->sampler);
 }
 
@@ -127,6 +128,7 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	job->warm_up_s = opts->warm_up_s;
 	job->sampler.started_s = job->sampler.opened_s = job->settled_s = now_s();
 	job->cpu_wait_s = process__cpu_wait_s(root);
+	sampler__read_name(&job->sampler, root);
 	tree__init(&job->tree, toolkit, root, opts->is_exact);
 	return job;
 }

@@ -3,8 +3,9 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-#define MOST_DEATHS 16
-#define CATCH_UP_S  2.0
+#define MOST_REFUSED_BYTES (1ULL << 53)
+#define MOST_DEATHS        16
+#define CATCH_UP_S         2.0
 /* A job that loses a worker, or runs out of GPU memory, takes about this long to give up. */
 #define AFTERMATH_S 30.0
 #define TEARDOWN_S  3.0
@@ -34,6 +35,9 @@ static struct death death_of(const struct tracee *tracee, double at_s)
 		.peak_bytes = (int64_t)(fate.peak_pages * PAGE_BYTES),
 	};
 
+	if (fate.status && (double)fate.refused_ns / 1e9 > now_s() - AFTERMATH_S &&
+	    !fate.is_oom_victim)
+		death.refused_bytes = (int64_t)MIN(fate.refused_bytes, MOST_REFUSED_BYTES);
 	/* The kernel also marks a task that is exiting anyway, to let it finish. */
 	if (fate.is_oom_victim && death.end == END_SIGNAL && death.number == SIGKILL) {
 		death.end = fate.limit_pages ? END_CGROUP_OOM : END_MACHINE_OOM;
@@ -60,6 +64,7 @@ bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s
 	for (size_t i = tree->kin->len; i--;) {
 		struct tracee *tracee = ((struct kin *)tree->kin->pdata[i])->tracee;
 		struct death death;
+		uint64_t stack_id;
 
 		if (!tracee || !fate_of(tracee)->has_ended || tracee->is_mourned ||
 		    (!i && !is_final))
@@ -69,9 +74,9 @@ bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s
 		if (i && is_routine(&death))
 			continue;
 		kernel__consume(tree->toolkit->kernel, now_s() + CATCH_UP_S);
-		death.stack = fate_of(tracee)->stack_id
-		                      ? resolver__stack(tracee->resolver, fate_of(tracee)->stack_id)
-		                      : NULL;
+		stack_id = death.refused_bytes ? fate_of(tracee)->refused_stack_id
+		                               : fate_of(tracee)->stack_id;
+		death.stack = stack_id ? resolver__stack(tracee->resolver, stack_id) : NULL;
 		if (deaths->len >= MOST_DEATHS)
 			g_array_remove_index(deaths, 0);
 		g_array_append_val(deaths, death);

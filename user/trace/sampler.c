@@ -12,6 +12,7 @@
 #define SETTLING_S     28.0
 #define OPENING_DUTY   0.35
 #define SETTLING_DUTY  0.15
+#define HURRIED_DUTY   0.07
 #define CENSUS_DUTY    0.02
 #define LONG_CENSUS_S  0.25
 #define SAMPLE_DUTY    0.015
@@ -45,13 +46,20 @@ void sampler__pace(struct sampler *sampler, double cpu_s)
 	                       5));
 }
 
+void sampler__read_name(struct sampler *sampler, const struct process *root)
+{
+	g_autofree char *name = process__name(root);
+
+	if (*name || !sampler->name)
+		sampler->name = g_intern_string(name);
+}
+
 struct sample *sampler__take(struct sampler *sampler, struct tree *tree)
 {
 	const struct process *root = tree__root(tree);
 	struct sample *sample = sample__new(now_s() - sampler->started_s);
-	g_autofree char *name = process__name(root);
-
-	sample->name = g_intern_string(name);
+	sampler__read_name(sampler, root);
+	sample->name = sampler->name;
 	sample->pid = root->pid;
 	books__fill(&sampler->books, tree, sampler__is_hurried(sampler), sample);
 	/* At uneven intervals, so that the samples do not keep step with a cycle of the job's. */
@@ -100,9 +108,10 @@ static struct sample *work(struct sampler *sampler, struct tree *tree)
 		begin_census(sampler, tree);
 	}
 	if (continue_census(sampler, tree)) {
-		double duty = is_young(sampler, OPENING_S)   ? OPENING_DUTY
-		              : sampler__is_hurried(sampler) ? SETTLING_DUTY
-		                                             : CENSUS_DUTY;
+		double duty = is_young(sampler, OPENING_S)    ? OPENING_DUTY
+		              : is_young(sampler, SETTLING_S) ? SETTLING_DUTY
+		              : sampler__is_hurried(sampler)  ? HURRIED_DUTY
+		                                              : CENSUS_DUTY;
 
 		sampler->in_census = false;
 		sampler->census_due_s = now_s() + sampler->census_cpu_s * (1 / duty - 1);
@@ -110,7 +119,7 @@ static struct sample *work(struct sampler *sampler, struct tree *tree)
 		 */
 		if (!sampler->has_census && sampler->census_cpu_s > LONG_CENSUS_S) {
 			sampler->census_due_s = 0;
-			sampler->hurried_s = now_s();
+			sampler->opened_s = now_s();
 		}
 		sampler->has_census = true;
 		return sampler__take(sampler, tree);

@@ -9,9 +9,11 @@ struct sampler {
 	double slice_due_s, sample_due_s, census_due_s;
 	bool in_census, has_census;
 	double census_cpu_s;
+	const char *name; /* as it was last seen */
 	struct books books;
 };
 
+void sampler__read_name(struct sampler *sampler, const struct process *root);
 /* Works for a few milliseconds at most. Returns a sample when one is complete, or NULL. */
 struct sample *sampler__work(struct sampler *sampler, struct tree *tree);
 /* Samples as closely as at the start for a while, unless that was done lately. */
