@@ -31,7 +31,7 @@ TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
-.PHONY: all test-programs demo test test-long test-gpu lint format acceptance overhead clean
+.PHONY: all test-programs demo test test-long test-gpu lint lint-c lint-rest format acceptance overhead clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -87,7 +87,7 @@ test:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all test-programs
 	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest -n 3 $(TESTS)
+		$(VENV)/python -B -m pytest -n 4 --dist worksteal $(TESTS)
 
 test-long:
 	tools/setup test
@@ -106,14 +106,19 @@ test-gpu:
 	$(SUDO) $(VENV)/python -B tools/pace.py --memtrace $(BUILD)/memtrace \
 		-- $(VENV)/python tests/jobs/gpu_loop.py loss {counter}
 
-lint: $(BUILD)/probes.skel.h
+lint: lint-c lint-rest
+
+lint-c: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) $(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
 	clang-tidy --quiet $(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
+	clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS)
+
+# What needs the packages from PyPI.
+lint-rest:
 	clang-tidy --quiet tests/cuda/*.c -- -D_GNU_SOURCE $(WARN) \
 		-isystem $(wildcard $(SITE_PACKAGES)/nvidia/cu[0-9]*/include)
-	clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS)
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check .
 	$(VENV)/mypy

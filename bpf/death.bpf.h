@@ -12,7 +12,10 @@
 /* A charge that fails leaves the cgroup at most this far from its limit. */
 #define LIMIT_SLACK_PAGES 256
 
-/* Of the latest OOM kill: the limit that was hit, or 0 if it was the machine's. */
+/*
+ * Of the latest OOM kill: the limit that was hit, or 0 if it was the machine's. It stands in where
+ * the tracepoint gives only a pid, as before 6.9, which then reads as no task.
+ */
 __u64 oom_limit_pages;
 
 static __always_inline __u64 limit_that_is_hit(struct page_counter *counter)
@@ -28,8 +31,11 @@ static __always_inline __u64 limit_that_is_hit(struct page_counter *counter)
 }
 
 /* The tracepoint does not say why, but it runs in the task whose allocation has failed. */
-static __always_inline void on_oom_kill(void)
+static __always_inline void on_oom_kill(struct task_struct *victim)
 {
+	const struct member *member = member_of(victim);
+	struct probe_process *process =
+		process_of(COOKIE(member ? member->slot : MAX_PROCESSES, 0, 0));
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct css_set *cgroups = BPF_CORE_READ(task, cgroups);
 	struct mem_cgroup *memory = 0;
@@ -47,6 +53,10 @@ static __always_inline void on_oom_kill(void)
 			pages = limit_that_is_hit(&memory->memsw);
 	}
 	oom_limit_pages = pages;
+	if (process && !process->fate.is_oom_victim) {
+		process->fate.limit_pages = pages;
+		process->fate.is_oom_victim = 1;
+	}
 }
 
 /* A fatal signal reaches its own thread first. The others, and all under the OOM killer, get
@@ -85,8 +95,10 @@ static __always_inline void on_thread_exit(struct task_struct *task)
 	process->fate.status = BPF_CORE_READ(shared, flags) & SIGNAL_GROUP_EXIT
 	                               ? BPF_CORE_READ(shared, group_exit_code)
 	                               : BPF_CORE_READ(task, exit_code);
-	process->fate.is_oom_victim = BPF_CORE_READ(shared, oom_mm) != 0;
-	process->fate.limit_pages = oom_limit_pages;
+	if (!process->fate.is_oom_victim && BPF_CORE_READ(shared, oom_mm)) {
+		process->fate.limit_pages = oom_limit_pages;
+		process->fate.is_oom_victim = 1;
+	}
 	process->fate.peak_pages = BPF_CORE_READ(shared, maxrss);
 	process->fate.has_ended = 1;
 	wake_user_space();

@@ -143,10 +143,9 @@ int on_signal(struct bpf_raw_tracepoint_args *event)
 }
 
 SEC("raw_tp/mark_victim")
-int on_victim(void *unused)
+int on_victim(struct bpf_raw_tracepoint_args *event)
 {
-	(void)unused;
-	on_oom_kill();
+	on_oom_kill((void *)event->args[0]);
 	return 0;
 }
 

@@ -6,6 +6,11 @@ import pytest
 from harness import BUILD, Child, Tracer, wait_until
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest test first, so that the others run beside it."""
+    items.sort(key=lambda item: "test_old_kernel" not in item.nodeid)
+
+
 @pytest.fixture
 def children():
     if os.geteuid():
