@@ -64,7 +64,7 @@ def test_a_healthy_loop_is_steady(begin):
 
 def test_a_fragmenting_loop_is_retained(begin):
     _, tracer = begin("fragments")
-    (top,) = on_gpus(tracer.until(on_gpus))
+    (top,) = on_gpus(tracer.until(lambda r: on_gpus(r) and on_gpus(r)[0]["site"]))
     assert (top["kind"], top["space"]) == ("retained", "cuda-tensor")
     assert top["site"]["line"] == marked_line(JOB, "fragments")
     assert "expandable_segments" in top["advice"]

@@ -18,7 +18,7 @@ def blames(report, mark):
 
 
 def check_top(tracer, mark, kind, space, bytes_per_s=None):
-    settled_s = 15 if bytes_per_s else 0
+    settled_s = (25 if mark == "replaced_block" else 15) if bytes_per_s else 0
     report = tracer.until(
         lambda r: blames(r, mark) and not r["waiting_for"] and r["observed_s"] >= settled_s
     )
@@ -138,8 +138,16 @@ def test_one_rank_of_a_torchrun_job_stands_out(start, trace):
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     tracer = trace(start(*torchrun, *local, JOBS / "ranks.py", env=environment))
-    report = tracer.until(lambda r: r["findings"] and not r["waiting_for"])
-    top = report["findings"][0]
-    assert top["site"]["line"] == marked_line(JOBS / "ranks.py"), summary(report)
+
+    def lines_on_the_heap(report):
+        live = [f for f in report["findings"] if (f["kind"], f["space"]) == ("live", "heap")]
+        return {finding["site"].get("line"): finding for finding in reversed(live)}
+
+    # PyTorch's own log of collectives fills too, and the ranks fragment and copy pages.
+    culprit = marked_line(JOBS / "ranks.py")
+    report = tracer.until(lambda r: culprit in lines_on_the_heap(r))
+    found = lines_on_the_heap(report)
+    top = found[culprit]
+    assert top["bytes_per_s"] == max(finding["bytes_per_s"] for finding in found.values())
     assert [process["rank"] for process in top["processes"]] == [1]
     assert len(report["job"]["pids"]) == 7

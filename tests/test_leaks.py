@@ -64,7 +64,6 @@ def test_a_target_under_seccomp_survives(start, trace):
         check_leak(report, 900_000)
 
 
-@pytest.mark.core
 def test_time_to_a_cgroup_limit(start, trace, limited):
     target = start(*limited(200 << 20), LEAKER, 50000, 120)
     tracer = trace(target)

@@ -22,7 +22,7 @@ static struct rise rise_of(const struct growth *growth, const struct point *poin
 {
 	struct rise rise = {.trend = trend__find(points, count, least_rise_bytes)};
 
-	if (!rise.trend.is_rising || rise.trend.span_s < growth->least_span_s)
+	if (!count || !rise.trend.is_rising || rise.trend.span_s < growth->least_span_s)
 		return (struct rise){0};
 	rise.gained_bytes = fmax(points[count - 1].bytes - points[0].bytes, 0);
 	trend__spark(points, count, rise.trend.span_s, rise.spark);
@@ -74,10 +74,11 @@ static void find_rests(const struct censuses *all, struct growth *growth)
 static void find_mapped_floor(const struct censuses *all, struct growth *growth)
 {
 	g_autofree struct point *floors = g_new(struct point, all->count);
+	struct rise *best = &growth->accounts[MAPPED_CLASS];
 
-	for (size_t group = 2; group <= 4 && !growth->accounts[MAPPED_CLASS].trend.is_rising;
-	     group++) {
+	for (size_t group = 2; group <= 4 && !best->trend.is_sharp; group++) {
 		size_t count = 0;
+		struct rise rise;
 
 		for (size_t i = all->count % group; i < all->count; i++) {
 			struct point point = {all->points[i].at_s,
@@ -88,7 +89,10 @@ static void find_mapped_floor(const struct censuses *all, struct growth *growth)
 			else if (count && point.bytes <= floors[count - 1].bytes)
 				floors[count - 1] = point;
 		}
-		growth->accounts[MAPPED_CLASS] = rise_of(growth, floors, count, MIB);
+		rise = rise_of(growth, floors, count, MIB);
+		if (rise.trend.is_rising &&
+		    (!best->trend.is_rising || rise.trend.bytes_per_s < best->trend.bytes_per_s))
+			*best = rise;
 	}
 }
 

@@ -4,10 +4,13 @@
 #include "report/output.h"
 #include "report/profile.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define EMBED(name, path)                                                                          \
 	extern const char name[];                                                                  \
 	__asm__(".pushsection .rodata\n.global " #name "\n" #name ": .incbin \"" path              \
 	        "\"\n.byte 0\n.popsection")
+
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 EMBED(page_html, "user/report/page.html");
 EMBED(page_css, "user/report/page.css");
