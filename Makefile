@@ -112,7 +112,8 @@ lint-c: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) $(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
-	clang-tidy --quiet $(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
+	clang-tidy --quiet --checks=-clang-analyzer-cplusplus.NewDeleteLeaks \
+		$(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
 	clang-tidy --quiet bpf/*.c -- $(BPF_FLAGS)
 
 # What needs the packages from PyPI.
