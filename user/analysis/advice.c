@@ -34,6 +34,9 @@ static const struct advice {
 	{KIND_LIVE, SPACE_PYTHON, 0, 0,
          "These are small Python objects, usually held by a list or dict that is only added to. "
          "Bound it, or keep numbers in an array."},
+	{KIND_LIVE, ANY_SPACE, 0, 0,
+         "Look for what keeps what this line allocates, such as a list or cache that is never "
+         "cleared, or a missing free."},
 	{KIND_RETAINED, SPACE_HEAP, 0, 0,
          "Small blocks that stay alive lie between freed ones, so the heap can neither be reused "
          "nor shrink. Keep them in one preallocated buffer, or set MALLOC_MMAP_THRESHOLD_=65536."},

@@ -238,6 +238,14 @@ static void print_failure(FILE *out, const struct report *report, const struct o
 	fputc('\n', out);
 }
 
+static void print_death_stack(FILE *out, const struct death *death)
+{
+	if (!death->stack || !death->stack->depth)
+		return;
+	fputs(death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n", out);
+	stack_text__print_all(out, death->stack);
+}
+
 static void print_death(FILE *out, const struct report *report, bool has_colour)
 {
 	g_autofree char *story = story__of_death(report);
@@ -245,11 +253,8 @@ static void print_death(FILE *out, const struct report *report, bool has_colour)
 	fputs(STYLE(has_colour, "1"), out);
 	print_wrapped(out, 0, story);
 	fputs(STYLE(has_colour, "0"), out);
-	if (report->death->stack && report->death->stack->depth) {
-		fputs(report->death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n",
-		      out);
-		stack_text__print_all(out, report->death->stack);
-	}
+	if (report->cause != CAUSE_GROWTH)
+		print_death_stack(out, report->death);
 	fputc('\n', out);
 }
 
@@ -294,6 +299,9 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	print_headline(out, report, opts->has_colour);
 	print_findings(out, report, opts);
 	print_footer(out, report);
+	/* After slow growth, where the job happened to be says less than the findings. */
+	if (report->cause == CAUSE_GROWTH)
+		print_death_stack(out, report->death);
 	if (opts->is_final && opts->is_exact)
 		print_outstanding(out, report, opts);
 	if (!opts->is_final)
