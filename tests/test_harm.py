@@ -1,6 +1,7 @@
 """The target is left as it was found."""
 
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -23,6 +24,18 @@ def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
     wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
     assert target.patched_bytes("/ld-linux") == 0
     assert target.is_running()
+
+
+@pytest.mark.parametrize("links", ["session", pytest.param("perf", marks=pytest.mark.core)])
+def test_sigkill_while_links_are_closing_leaves_no_probe(start, trace, links):
+    target = start(PROGRAMS / "every_function")
+    for _ in range(2):
+        tracer = trace(target, "--exact", "--links", links)
+        before = target.patched_bytes()
+        tracer.process.send_signal(signal.SIGINT)
+        wait_until(lambda most=before: target.patched_bytes() < most, "the first link to close")
+        tracer.kill()
+        wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
 
 
 def test_only_the_target_is_probed(start, trace):

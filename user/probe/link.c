@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 
 #include "base/file.h"
+#include "probe/shelter.h"
 
 /* Debian 12's headers and libbpf predate multi links, so their part of the ABI is spelled here. */
 #define ATTACH_UPROBE_MULTI   48
@@ -27,23 +28,44 @@ static const uint32_t attach_types[LINK_KINDS] = {0, ATTACH_UPROBE_MULTI, ATTACH
 
 static atomic_int closing;
 
+struct creation {
+	struct multi_link_attr attr;
+	int fd;
+};
+
+static void create_multi(void *pointer)
+{
+	struct creation *creation = pointer;
+
+	creation->fd =
+		(int)syscall(SYS_bpf, BPF_LINK_CREATE, &creation->attr, sizeof(creation->attr));
+	if (creation->fd < 0)
+		creation->fd = -errno;
+}
+
 static int open_multi(int program_fd, enum link_kind kind, pid_t pid, const char *path,
                       const uint64_t *offsets, const uint64_t *cookies, size_t count,
                       bool is_return)
 {
-	struct multi_link_attr attr = {
-		.program_fd = program_fd,
-		.attach_type = attach_types[kind],
-		.path = (uintptr_t)path,
-		.offsets = (uintptr_t)offsets,
-		.cookies = (uintptr_t)cookies,
-		.count = count,
-		.flags = is_return ? MULTI_RETURN : 0,
-		.pid = pid,
-	};
-	int fd = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attr, sizeof(attr));
+	struct creation creation = {.attr =
+	                                    {
+						    .program_fd = program_fd,
+						    .attach_type = attach_types[kind],
+						    .path = (uintptr_t)path,
+						    .offsets = (uintptr_t)offsets,
+						    .cookies = (uintptr_t)cookies,
+						    .count = count,
+						    .flags = is_return ? MULTI_RETURN : 0,
+						    .pid = pid,
+					    },
+	                            .fd = -EINTR};
 
-	return fd < 0 ? -errno : fd;
+	/* Cut short, it would have to take out the breakpoints that it had set. */
+	if (count > 1)
+		shelter__run(create_multi, &creation);
+	else
+		create_multi(&creation);
+	return creation.fd;
 }
 
 static int open_event(int program_fd, struct perf_event_attr *attr, pid_t pid, uint64_t cookie)
@@ -172,10 +194,15 @@ int link__open_faults(struct link *link, const struct bpf_program *program,
 	return err;
 }
 
-static void *close_all(void *fds)
+static void close_each(void *fds)
 {
 	array_for_each (int, fd, (GArray *)fds)
 		close(*fd);
+}
+
+static void *close_all(void *fds)
+{
+	shelter__run(close_each, fds);
 	g_array_unref(fds);
 	closing--;
 	return NULL;
