@@ -36,7 +36,7 @@ def check_top(tracer, mark, kind, space, bytes_per_s=None):
     [
         ("small_objects", "python", 100 * 200 * (64 + 2 * 32)),
         pytest.param("raw_mappings", "mapping", 3200 * KIB, marks=pytest.mark.core),
-        ("replaced_block", "mapping", 2000 * KIB),
+        ("replaced_block", "mapping", 400 * KIB),
         ("threads", "process", None),
         ("busy_threads", "process", 20 * 200 * KIB),
         ("processes", "process", None),

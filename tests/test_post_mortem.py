@@ -60,7 +60,10 @@ def test_a_spike_is_reported_as_one(start, trace, limited, tmp_path):
 )
 def test_a_machine_wide_oom_kill(start, trace, tmp_path):
     first = ["choom", "-n", 1000, "--"]
-    report = dump_of(trace(start(*first, PROGRAMS / "leaker", 4 * MIB, 12)), tmp_path)
+    tracer = trace(start(*first, PROGRAMS / "leaker", MIB, 2))
+    tracer.until_explained()
+    start(PROGRAMS / "leaker", 4 * MIB, 25)
+    report = dump_of(tracer, tmp_path)
     assert report["post_mortem"]["death"]["end"] == "machine-oom"
     assert report["findings"][0]["site"]["function"] == "leak", summary(report)
 

@@ -40,13 +40,16 @@ def step(model, device):
     return loss.detach()
 
 
-def leak(kept, number, loss, model):
+def leak_by_the_clock(kept, loss):
     if CASE in ("loss", "both", "two"):
         kept.append(loss.clone())  # loss
     if CASE == "two":
         kept.append(torch.empty(8192, device="cuda:0"))  # second
     if CASE == "both":
         kept.append(bytearray(20000))  # host
+
+
+def leak(kept, number, loss, model):
     if CASE == "gradients" and number % 20 == 0:
         kept.append(model.weights[0].grad)
     if CASE == "fragments" and number % 40 == 0:
@@ -68,13 +71,20 @@ def main():
     if len(sys.argv) > 2:
         with open(sys.argv[2], "r+b") as file:
             counter = mmap.mmap(file.fileno(), 16)
-    kept, model, said, began = [], None, 0, 0
+    kept, model, said, began, due = [], None, 0, 0, 0
     for number in itertools.count():
         now = time.monotonic()
         if model is None or (CASE == "folds" and now > began + FOLD_S):
             kept.append(model)
             model, began = Model(device), now
-        leak(kept, number, step(model, device), model)
+        loss = step(model, device)
+        leak(kept, number, loss, model)
+        # So that the rate does not depend on how busy the machine is.
+        due = due or now
+        while due <= now:
+            leak_by_the_clock(kept, loss)
+            due += 2 * STEP_S
+        del loss
         model.zero_grad()
         counter[:] = struct.pack("qd", number, time.process_time())
         if len(sys.argv) == 2:

@@ -58,10 +58,11 @@ def raw_mappings():
 
 
 def replaced_block():
-    block = b"x" * (5 * MIB)
-    for turn in every(10):
+    # Small and seldom, or on a busy machine it would always be copying, and so hold two.
+    block = b"x" * (2 * MIB)
+    for turn in every(25):
         if turn is not None:
-            block = block + b"y" * (200 * KIB)  # replaced_block
+            block = block + b"y" * (100 * KIB)  # replaced_block
         yield
 
 
