@@ -23,6 +23,7 @@ static __always_inline int block_take(struct probe_process *process, const struc
 	*taken = *block;
 	if (bpf_map_delete_elem(map_of(table), key))
 		return 0;
+	__sync_fetch_and_add(&process->entries, -1);
 	if (table == TABLE_MAPPINGS)
 		__sync_fetch_and_add(&process->mappings, -1);
 	total_key = (struct total_key){taken->stack_id, key->generation, taken->account};
@@ -40,10 +41,13 @@ static __always_inline void block_put(struct probe_process *process, const struc
 	struct total_key total_key = {block->stack_id, key->generation, block->account};
 	struct total *total = bpf_map_lookup_elem(&totals, &total_key);
 
-	if (!total) {
+	if (!has_room(process)) {
+		total = 0;
+	} else if (!total) {
 		struct total zero = {};
 
-		bpf_map_update_elem(&totals, &total_key, &zero, BPF_NOEXIST);
+		if (!bpf_map_update_elem(&totals, &total_key, &zero, BPF_NOEXIST))
+			__sync_fetch_and_add(&process->entries, 1);
 		total = bpf_map_lookup_elem(&totals, &total_key);
 		process->has_totals = 1;
 	}
@@ -53,6 +57,7 @@ static __always_inline void block_put(struct probe_process *process, const struc
 	}
 	if (table == TABLE_MAPPINGS)
 		__sync_fetch_and_add(&process->mappings, 1);
+	__sync_fetch_and_add(&process->entries, 1);
 	__sync_fetch_and_add(&total->bytes, block->bytes);
 	__sync_fetch_and_add(&total->count, 1);
 }

@@ -119,13 +119,15 @@ __noinline __u64 unmap_view(__u64 cookie, __u32 generation, __u64 address)
 {
 	struct block_key key = {address, generation, KEY_VIEW};
 	struct block *view = bpf_map_lookup_elem(&cuda_blocks, &key);
+	struct probe_process *process = process_of(cookie);
 	__u64 bytes;
 
-	if (!view)
+	if (!view || !process)
 		return 0;
 	bytes = view->extent_bytes;
 	add_reference(cookie, generation, view->detail, -1);
-	bpf_map_delete_elem(&cuda_blocks, &key);
+	if (!bpf_map_delete_elem(&cuda_blocks, &key))
+		__sync_fetch_and_add(&process->entries, -1);
 	return bytes;
 }
 
@@ -176,10 +178,13 @@ static __always_inline void map_view(struct probe_process *process, __u64 cookie
 	call->old.extent_bytes = call->bytes;
 	call->old.detail = call->detail;
 	call->old.account = ACCOUNT_CUDA;
-	if (bpf_map_update_elem(&cuda_blocks, &call->old_key, &call->old, BPF_ANY))
+	if (!has_room(process) ||
+	    bpf_map_update_elem(&cuda_blocks, &call->old_key, &call->old, BPF_ANY)) {
 		count_drop(process, DROP_BLOCKS);
-	else
-		add_reference(cookie, process->generation, call->detail, 1);
+		return;
+	}
+	__sync_fetch_and_add(&process->entries, 1);
+	add_reference(cookie, process->generation, call->detail, 1);
 }
 
 __noinline int cuda_end(__u64 cookie, const struct hit *hit)

@@ -90,6 +90,11 @@ static __always_inline void on_thread_exit(struct task_struct *task)
 	struct probe_process *process =
 		process_of(COOKIE(member ? member->slot : MAX_PROCESSES, 0, 0));
 
+	/* One that never got a slot has no further part to play. */
+	if (member && member->slot == MAX_PROCESSES)
+		bpf_map_delete_elem(
+			&members,
+			&(struct block_key){.address = id_of(BPF_CORE_READ(task, group_leader))});
 	if (!process)
 		return;
 	process->fate.status = BPF_CORE_READ(shared, flags) & SIGNAL_GROUP_EXIT

@@ -11,6 +11,8 @@
 const volatile struct call_spec call_specs[MAX_FUNCTIONS];
 /* With uprobe sessions, an entry probe can decline its return probe. */
 const volatile __u8 use_sessions;
+/* Acts as on kernels whose OOM tracepoint gives only a pid. */
+const volatile __u8 ignores_victim;
 
 #define MAP(name, map_type, key_type, value_type, entries, flags)                                  \
 	struct {                                                                                   \
@@ -78,6 +80,11 @@ struct {
 static __always_inline void count_drop(struct probe_process *process, enum drop what)
 {
 	__sync_fetch_and_add(&process->dropped[what], 1);
+}
+
+static __always_inline int has_room(const struct probe_process *process)
+{
+	return !process->most_entries || process->entries < process->most_entries;
 }
 
 /* Returns 0 if the word cannot be read. */

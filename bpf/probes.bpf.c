@@ -145,7 +145,7 @@ int on_signal(struct bpf_raw_tracepoint_args *event)
 SEC("raw_tp/mark_victim")
 int on_victim(struct bpf_raw_tracepoint_args *event)
 {
-	on_oom_kill((void *)event->args[0]);
+	on_oom_kill(ignores_victim ? 0 : (void *)event->args[0]);
 	return 0;
 }
 

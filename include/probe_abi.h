@@ -12,7 +12,7 @@
 #include "unwind_rule.h"
 
 #define PAGE_BYTES        4096ULL
-#define MAX_PROCESSES     256
+#define MAX_PROCESSES     1024
 #define MAX_NATIVE_FRAMES 256
 #define MAX_PYTHON_FRAMES 128
 #define MAX_STACK_COPY    (128 * 1024)
@@ -86,6 +86,7 @@ struct probe_process {
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
 	__u64 start_stack;
+	__s64 most_entries; /* in the tables that all jobs share, and that do not evict; 0: any */
 	__u8 stops_at_load; /* a command that memtrace starts waits there until libc has its probes
 	                     */
 	__u8 wanted[ACCOUNT_ROOM];
@@ -94,6 +95,7 @@ struct probe_process {
 	/* Written by the kernel. */
 	__u32 layout; /* changes whenever the dynamic loader may have moved code */
 	__u64 mappings;
+	__s64 entries;
 	__u64 has_totals;
 	__u64 unknown_frees;
 	struct fate fate;
@@ -115,6 +117,7 @@ enum table {
 	TABLE_SPAWNED,
 	TABLE_MEMBERS,
 	TABLE_TOTALS,
+	TABLES,
 };
 
 struct block_key {

@@ -6,6 +6,7 @@
 #include "probe/hazard.h"
 #include "target/limit.h"
 
+#include "target/cgroup.h"
 #include "target/maps.h"
 
 #define MAPS                                                                                       \
@@ -48,7 +49,7 @@ TEST(damaged_regions_stay_ordered)
 
 static void check_folder(const char *cgroups, const char *mounts, const char *expected)
 {
-	g_autofree char *folder = limit__cgroup_folder(cgroups, mounts);
+	g_autofree char *folder = cgroup__memory_folder(cgroups, mounts);
 
 	assert_string_equal(folder ?: "none", expected);
 }

@@ -10,20 +10,12 @@
 #define SPIKE_S     3.0
 #define SPIKE_SHARE 0.3
 
-static const struct sample *sample_at(const GPtrArray *history, size_t index)
-{
-	return history->pdata[index];
-}
-
 /* The host's slope over the span that ends at a sample. */
 static double slope_until(const GPtrArray *history, size_t last, double span_s)
 {
-	g_autofree struct point *points = g_new(struct point, last + 1);
+	g_autoptr(GArray) series = growth__host_series(history);
 
-	for (size_t i = 0; i <= last; i++)
-		points[i] = (struct point){sample_at(history, i)->at_s,
-		                           (double)sample_at(history, i)->host_bytes};
-	return trend__slope(points, last + 1, span_s);
+	return trend__slope((struct point *)series->data, last + 1, span_s);
 }
 
 void ending__set_pace(struct inquiry *inquiry)
@@ -63,13 +55,13 @@ static int64_t resident_bytes(const struct sample *sample, int pid)
 static bool is_spike(const struct inquiry *inquiry)
 {
 	struct report *report = inquiry->report;
-	const struct sample *before;
+	const struct sample *const *samples = (void *)inquiry->history->pdata, *before;
 	size_t index = 0;
 
 	while (index + 1 < inquiry->history->len &&
-	       sample_at(inquiry->history, index + 1)->at_s < report->death->at_s - SPIKE_S)
+	       samples[index + 1]->at_s < report->death->at_s - SPIKE_S)
 		index++;
-	before = sample_at(inquiry->history, index);
+	before = samples[index];
 	report->spike_s = report->death->at_s - before->at_s;
 	report->spike_bytes =
 		(double)(report->death->peak_bytes - resident_bytes(before, report->death->pid));

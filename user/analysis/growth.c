@@ -133,31 +133,38 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	g_autofree const struct heap_counts **heaps =
 		g_new(const struct heap_counts *, history->len);
 	g_autofree struct point *points = g_new(struct point, history->len);
-	struct censuses all = {0, heaps, points};
+	struct censuses all = {0};
+	double now = history__latest(history)->at_s, later_s = now;
 
-	ptr_array_for_each (const struct sample, sample, history) {
+	for (size_t i = history->len; i--;) {
+		const struct sample *sample = history->pdata[i];
 		const struct process_sample *process = sample__process(sample, generation);
+		size_t at = history->len - 1 - all.count;
 
-		if (process && process->heap) {
-			heaps[all.count] = process->heap;
-			points[all.count++].at_s = sample->at_s;
-		}
+		if (!process || !process->heap)
+			continue;
+		/* The job has rested since, and what came before says nothing about now. */
+		if (later_s - sample->at_s > fmax(LEAST_STALE_S, now - later_s))
+			break;
+		later_s = points[at].at_s = sample->at_s;
+		heaps[at] = process->heap;
+		all = (struct censuses){all.count + 1, heaps + at, points + at};
 	}
 	if (!all.count)
 		return;
-	growth->observed_s = points[all.count - 1].at_s - points[0].at_s;
+	growth->observed_s = all.points[all.count - 1].at_s - all.points[0].at_s;
 	find_classes(&all, growth);
 	find_mapped_floor(&all, growth);
 	find_rests(&all, growth);
 	find_drift(&all, &growth->heap);
 	find_moving(&all, growth);
 	for (size_t i = 0; i < all.count; i++)
-		points[i].bytes = (double)heaps[i]->free_bytes;
-	growth->free = rise_of(growth, points, all.count, MIB);
+		all.points[i].bytes = (double)all.heaps[i]->free_bytes;
+	growth->free = rise_of(growth, all.points, all.count, MIB);
 	for (size_t i = 0; i < all.count; i++)
-		points[i].bytes = (double)heaps[i]->python_bytes;
+		all.points[i].bytes = (double)all.heaps[i]->python_bytes;
 	growth->accounts[ACCOUNT_PYTHON] =
-		rise_of(growth, points, all.count, LEAST_PYTHON_RISE_BYTES);
+		rise_of(growth, all.points, all.count, LEAST_PYTHON_RISE_BYTES);
 }
 
 static const GArray *readings_of(const struct sample *sample, uint32_t generation)
@@ -180,6 +187,16 @@ GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t a
 			g_array_append_vals(
 				points, &(struct point){sample->at_s, (double)reading->amount}, 1);
 	}
+	return points;
+}
+
+GArray *growth__host_series(const GPtrArray *history)
+{
+	GArray *points = array_of(struct point);
+
+	ptr_array_for_each (const struct sample, sample, history)
+		g_array_append_vals(points,
+		                    &(struct point){sample->at_s, (double)sample->host_bytes}, 1);
 	return points;
 }
 

@@ -30,5 +30,8 @@ void growth__find(const GPtrArray *history, uint32_t generation, double least_sp
                   struct growth *growth);
 /* An account's readings over time, as struct point. */
 GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t account);
+/* The job's host memory over time, with a point for each sample. */
+GArray *growth__host_series(const GPtrArray *history);
+
 /* Returns -1 for an account that is not of chunks. */
 int growth__band(size_t account);

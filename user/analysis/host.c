@@ -305,7 +305,8 @@ void host__examine(struct inquiry *inquiry)
 {
 	const struct sample *latest = inquiry->report->latest;
 	const GPtrArray *history = inquiry->history;
-	g_autofree struct point *points = g_new(struct point, history->len);
+	g_autoptr(GArray) series = growth__host_series(history);
+	const struct point *points = (struct point *)series->data;
 	struct host host = {
 		.inquiry = inquiry,
 		.resource = {.gpu = -1,
@@ -318,11 +319,6 @@ void host__examine(struct inquiry *inquiry)
 	struct resource *resource = &host.resource;
 	double live_per_s, closed_per_s;
 
-	for (size_t i = 0; i < history->len; i++) {
-		const struct sample *sample = history->pdata[i];
-
-		points[i] = (struct point){sample->at_s, (double)sample->host_bytes};
-	}
 	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
 	if (host.trend.span_s < inquiry->suspect_span_s)
 		host.trend = (struct trend){0};

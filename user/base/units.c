@@ -121,6 +121,17 @@ static double take_size_unit(const char **text)
 	return prefix ? pow(is_binary ? 1024 : 1000, (double)(prefix - prefixes + 1)) : has_byte;
 }
 
+bool units__parse_size(const char *text, double *bytes)
+{
+	double unit;
+
+	if (!take_number(&text, bytes))
+		return false;
+	unit = *text ? take_size_unit(&text) : 1;
+	*bytes *= unit;
+	return unit && !*text && *bytes < 0x1p62;
+}
+
 bool units__parse_rate(const char *text, double *bytes_per_s)
 {
 	double bytes, seconds;

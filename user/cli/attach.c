@@ -3,13 +3,13 @@
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
 #include "cli/command.h"
 #include "cli/keeper.h"
 #include "cli/status.h"
+#include "trace/tree.h"
 
 /* The governor must get its turn even while stacks keep coming. */
 #define CONSUME_SLICE_S 0.004
@@ -123,7 +123,7 @@ static int trace(struct session *session, struct error *error)
 	int err = 0;
 
 	while (!ending && !err) {
-		double wait_s = job__work(session->job), now = now_s() - started_s;
+		double wait_s = job__work(session->job, true), now = now_s() - started_s;
 		const struct report *report = job__report(session->job);
 		bool may_block =
 			report && (!job__is_slowed(session->job) || report->latest->is_landmark);
@@ -166,26 +166,16 @@ static int open_signals(void)
 	return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-/* Each process takes a few dozen descriptors, and each library one. */
-static void allow_many_files(void)
-{
-	struct rlimit files;
-
-	if (getrlimit(RLIMIT_NOFILE, &files))
-		return;
-	files.rlim_cur = files.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &files);
-}
-
 static int prepare(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
-	struct kernel_opts kernel_opts = {options->newest_link,
-	                                  options->max_blocks,
-	                                  options->is_exact,
-	                                  on_stack,
-	                                  on_relic,
-	                                  session};
+	struct kernel_opts kernel_opts = {.newest_link = options->newest_link,
+	                                  .max_blocks = options->max_blocks,
+	                                  .max_processes = 2 * MOST_TRACEES,
+	                                  .is_exact = options->is_exact,
+	                                  .on_stack = on_stack,
+	                                  .on_relic = on_relic,
+	                                  .context = session};
 	int err = toolkit__open(&session->toolkit, &kernel_opts, error);
 
 	err = err
@@ -207,8 +197,11 @@ static int start(struct session *session, struct error *error)
 	if (options->pid == getpid())
 		return error__set(error, EINVAL, "Give the pid of the job.",
 		                  "%d is memtrace itself", options->pid);
-	err = (options->pid ? process__open(options->pid, &root, error) : 0)
-	              ?: prepare(session, error);
+	err = options->pid ? process__open(options->pid, &root, error) : 0;
+	if (root && process__is_32_bit(root))
+		err = error__set(error, ENOEXEC, "memtrace traces x86-64 programs only.",
+		                 "process %d is a 32-bit program", options->pid);
+	err = err ?: prepare(session, error);
 	if (!err && options->command)
 		err = command__exec(&session->command, session->toolkit.kernel, &root, error);
 	if (err || !root) {
@@ -221,9 +214,10 @@ static int start(struct session *session, struct error *error)
 	session->run =
 		(struct run){clock_s(CLOCK_REALTIME), 0, options->is_exact,
 	                     link_kind_names[kernel__link_kind(session->toolkit.kernel)], NULL};
-	session->job = job__new(
-		&session->toolkit, root,
-		&(struct job_opts){options->budget, options->is_exact, options->warm_up_s});
+	session->job = job__new(&session->toolkit, root,
+	                        &(struct job_opts){.budget = options->budget,
+	                                           .is_exact = options->is_exact,
+	                                           .warm_up_s = options->warm_up_s});
 	if (options->command)
 		command__release(&session->command, session->job);
 	return 0;
@@ -259,7 +253,6 @@ int attach__run(const struct options *options)
 	    status = STATUS_DONE;
 
 	session.signal_fd = open_signals();
-	allow_many_files();
 	err = err ?: start(&session, &error);
 	if (session.job) {
 		err = trace(&session, &error);

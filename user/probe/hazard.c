@@ -66,8 +66,17 @@ static bool has_uretprobe_symbol(void)
 	return found;
 }
 
+bool hazard__is_assumed(const char *name)
+{
+	g_auto(GStrv) names = g_strsplit(g_getenv("MEMTRACE_ASSUME") ?: "", ",", -1);
+
+	return g_strv_contains((const char *const *)names, name);
+}
+
 enum trampoline hazard__test_kernel(void)
 {
+	if (hazard__is_assumed("filtered-trampoline"))
+		return TRAMPOLINE_FILTERED_SYSCALL;
 	if (reaches_uretprobe(true))
 		return TRAMPOLINE_SYSCALL;
 	/* If memtrace is itself under a filter, the call fails as if it did not exist. */

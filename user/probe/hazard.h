@@ -10,6 +10,8 @@ enum trampoline {
 	TRAMPOLINE_SYSCALL,
 };
 
+/* Whether MEMTRACE_ASSUME lists this shortcoming of older kernels, so that tests can force it. */
+bool hazard__is_assumed(const char *name);
 /* Tries it in child processes: distributions backport the fix, so a version would not tell. */
 enum trampoline hazard__test_kernel(void);
 

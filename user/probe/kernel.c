@@ -10,8 +10,8 @@
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define BATCH_SIZE 2048
 /* Without a governor, new stacks come as fast as the target can make them. */
-#define EXACT_RING_BYTES (128 << 20)
-#define SLOTS_BYTES      (MAX_PROCESSES * sizeof(struct probe_process))
+#define EXACT_RING_BYTES    (128 << 20)
+#define SLOTS_BYTES(kernel) ((kernel)->opts.max_processes * sizeof(struct probe_process))
 
 struct kernel {
 	struct kernel_opts opts;
@@ -22,6 +22,7 @@ struct kernel {
 	double deadline_s;
 	struct probe_process *slots;
 	int next_slot;
+	GArray **held; /* by table, or NULL */
 	/* The rules sent lately. A burst of misses asks for the same ones over and over. */
 	struct taught {
 		struct rule_key key;
@@ -73,6 +74,8 @@ static int load(struct kernel *kernel)
 	for (size_t i = 0; i < function_count; i++)
 		skeleton->rodata->call_specs[i] = functions[i].spec;
 	skeleton->rodata->use_sessions = kernel->link_kind == LINK_SESSION;
+	skeleton->rodata->ignores_victim = hazard__is_assumed("old-oom-tracepoint");
+	bpf_map__set_max_entries(skeleton->maps.processes, kernel->opts.max_processes);
 	link__prepare(skeleton->progs.on_probe, kernel->link_kind);
 	if (kernel->opts.is_exact)
 		bpf_map__set_max_entries(skeleton->maps.events, EXACT_RING_BYTES);
@@ -80,7 +83,7 @@ static int load(struct kernel *kernel)
 	              ?: probes_bpf__load(skeleton);
 	if (err)
 		return err;
-	slots = mmap(NULL, SLOTS_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED,
+	slots = mmap(NULL, SLOTS_BYTES(kernel), PROT_READ | PROT_WRITE, MAP_SHARED,
 	             bpf_map__fd(skeleton->maps.processes), 0);
 	if (slots == MAP_FAILED)
 		return -errno;
@@ -127,7 +130,7 @@ void kernel__free(struct kernel *kernel)
 	link__wait_closed();
 	ring_buffer__free(kernel->ring);
 	if (kernel->slots)
-		munmap(kernel->slots, SLOTS_BYTES);
+		munmap(kernel->slots, SLOTS_BYTES(kernel));
 	probes_bpf__destroy(kernel->skeleton);
 	g_free(kernel);
 }
@@ -169,16 +172,25 @@ void kernel__teach(void *context, const struct rule_key *key, const struct unwin
 int kernel__claim_slot(struct kernel *kernel, uint32_t generation)
 {
 	/* In turn, so that a slot rests while the links of its last process are still closing. */
-	for (int tries = 0; tries < MAX_PROCESSES; tries++) {
-		int slot = kernel->next_slot++ % MAX_PROCESSES;
+	for (uint32_t tries = 0; tries < kernel->opts.max_processes; tries++) {
+		int slot = kernel->next_slot;
 
-		kernel->next_slot %= MAX_PROCESSES;
+		kernel->next_slot = (slot + 1) % (int)kernel->opts.max_processes;
 		if (!kernel->slots[slot].generation) {
 			kernel->slots[slot] = (struct probe_process){.generation = generation};
 			return slot;
 		}
 	}
 	return -1;
+}
+
+int kernel__free_slots(const struct kernel *kernel)
+{
+	int count = 0;
+
+	for (uint32_t i = 0; i < kernel->opts.max_processes; i++)
+		count += !kernel->slots[i].generation;
+	return count;
 }
 
 volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slot)
@@ -205,6 +217,13 @@ void kernel__enrol(const struct kernel *kernel, const struct process *process, u
 	                    BPF_ANY);
 }
 
+bool kernel__find_member(const struct kernel *kernel, pid_t pid, struct member *member)
+{
+	return !bpf_map_lookup_elem(bpf_map__fd(kernel->skeleton->maps.members),
+	                            &(struct block_key){.address = pid}, member) &&
+	       member->started_ticks == process__started_ticks(pid);
+}
+
 static const struct bpf_map *map_of(const struct kernel *kernel, enum table table)
 {
 	const struct probes_bpf *skeleton = kernel->skeleton;
@@ -225,7 +244,7 @@ static const struct bpf_map *map_of(const struct kernel *kernel, enum table tabl
 G_STATIC_ASSERT(sizeof(struct block_key) == sizeof(struct total_key));
 G_STATIC_ASSERT(offsetof(struct block_key, generation) == offsetof(struct total_key, generation));
 
-GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32_t generation)
+static GArray *read_all(const struct kernel *kernel, enum table table)
 {
 	const struct bpf_map *map = map_of(kernel, table);
 	size_t value_bytes = bpf_map__value_size(map),
@@ -244,8 +263,6 @@ GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32
 		for (size_t i = 0; (!err || err == -ENOENT) && i < count; i++) {
 			char entry[sizeof(struct block_entry)];
 
-			if (keys[i].generation != generation)
-				continue;
 			memcpy(entry, &keys[i], sizeof(keys[i]));
 			memcpy(entry + sizeof(keys[i]), values + i * value_bytes, value_bytes);
 			g_array_append_vals(entries, entry, 1);
@@ -254,7 +271,41 @@ GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32
 	return entries;
 }
 
-void kernel__delete(const struct kernel *kernel, enum table table, const void *key)
+GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32_t generation)
 {
-	bpf_map_delete_elem(bpf_map__fd(map_of(kernel, table)), key);
+	g_autoptr(GArray) all = kernel->held && kernel->held[table]
+	                                ? g_array_ref(kernel->held[table])
+	                                : read_all(kernel, table);
+	size_t entry_bytes = g_array_get_element_size(all);
+	GArray *entries = g_array_new(false, false, entry_bytes);
+
+	for (size_t i = 0; i < all->len; i++) {
+		const struct total_key *key = (void *)(all->data + i * entry_bytes);
+
+		if (key->generation == generation)
+			g_array_append_vals(entries, key, 1);
+	}
+	if (kernel->held && !kernel->held[table])
+		kernel->held[table] = g_array_ref(all);
+	return entries;
+}
+
+size_t kernel__count_entries(const struct kernel *kernel, enum table table)
+{
+	g_autoptr(GArray) all = read_all(kernel, table);
+
+	return all->len;
+}
+
+void kernel__hold_tables(struct kernel *kernel, bool is_on)
+{
+	for (size_t i = 0; kernel->held && i < TABLES; i++)
+		g_clear_pointer(&kernel->held[i], g_array_unref);
+	g_free(kernel->held);
+	kernel->held = is_on ? g_new0(GArray *, TABLES) : NULL;
+}
+
+bool kernel__delete(const struct kernel *kernel, enum table table, const void *key)
+{
+	return !bpf_map_delete_elem(bpf_map__fd(map_of(kernel, table)), key);
 }

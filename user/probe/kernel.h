@@ -9,7 +9,7 @@ struct kernel;
 
 struct kernel_opts {
 	enum link_kind newest_link;
-	uint32_t max_blocks;
+	uint32_t max_blocks, max_processes;
 	bool is_exact;
 	void (*on_stack)(void *context, const struct stack_event *event);
 	void (*on_relic)(void *context, const struct relic *relic);
@@ -51,6 +51,7 @@ void kernel__teach(void *kernel, const struct rule_key *key, const struct unwind
 
 /* Returns a free slot, or -1. */
 int kernel__claim_slot(struct kernel *kernel, uint32_t generation);
+int kernel__free_slots(const struct kernel *kernel);
 volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slot);
 /* Without sites, it is the page faults that are linked. */
 int kernel__link(const struct kernel *kernel, struct link *link, const struct process *process,
@@ -59,6 +60,13 @@ int kernel__link(const struct kernel *kernel, struct link *link, const struct pr
 void kernel__enrol(const struct kernel *kernel, const struct process *process, uint32_t job,
                    int slot);
 
+/* Returns whether the process is part of a job. */
+bool kernel__find_member(const struct kernel *kernel, pid_t pid, struct member *member);
+
 /* One process's entries, as the struct ..._entry of that table. Members have generation 0. */
 GArray *kernel__read_table(const struct kernel *kernel, enum table table, uint32_t generation);
-void kernel__delete(const struct kernel *kernel, enum table table, const void *key);
+size_t kernel__count_entries(const struct kernel *kernel, enum table table);
+/* While this is on, each table is read from the kernel only once, for all processes. */
+void kernel__hold_tables(struct kernel *kernel, bool is_on);
+/* Returns whether there was such an entry. */
+bool kernel__delete(const struct kernel *kernel, enum table table, const void *key);

@@ -146,6 +146,9 @@ void probes__refresh(struct probes *probes, struct sites *sites, const struct ma
 
 function_set probes__available(const struct probes *probes)
 {
+	/* The kernel sets breakpoints only in the memory of a main thread. */
+	if (probes->process->is_headless)
+		return probes->found & functions__with_action(KERNEL_EVENT);
 	return probes->hazard ? 0 : probes->found;
 }
 
@@ -156,6 +159,11 @@ int probes__slot(const struct probes *probes)
 
 const char *probes__trouble(const struct probes *probes)
 {
+	if (probes->process->is_headless)
+		return "Its main thread has exited, and the kernel then sets no probe in it. Its "
+		       "heap has a verdict and a rate, but no stacks.";
+	if (process__is_32_bit(probes->process))
+		return "It is a 32-bit program, of which only the totals can be read.";
 	if (probes->hazard)
 		return probes->hazard;
 	if (!(probes->found & functions__of_family(FAMILY_HEAP)))
@@ -312,5 +320,7 @@ void probes__purge(struct probes *probes, enum family family)
 
 void probes__delete(const struct probes *probes, enum table table, const void *key)
 {
-	kernel__delete(probes->kernel, table, key);
+	if (kernel__delete(probes->kernel, table, key) && table != TABLE_TOUCHES &&
+	    table != TABLE_SPAWNED)
+		__sync_fetch_and_add(&probes->shared->entries, -1);
 }

@@ -111,7 +111,7 @@ static const GArray *sites_of(struct sites *sites, struct module *module, bool i
 	return found;
 }
 
-static bool has_driver(const struct maps *maps)
+bool sites__has_gpu_driver(const struct maps *maps)
 {
 	array_for_each (struct region, region, maps->regions)
 		if (region->executable && functions__library_of(region->name) == LIBRARY_CUDA)
@@ -123,7 +123,7 @@ GArray *sites__find(struct sites *sites, const struct process *process, const st
 {
 	GArray *found = array_of(struct site);
 	/* Any library may have its own copy of the runtime, which is of no use without a driver. */
-	bool searches_all = has_driver(maps), is_program = true;
+	bool searches_all = sites__has_gpu_driver(maps), is_program = true;
 
 	array_for_each (struct region, region, maps->regions) {
 		struct module *module = NULL;

@@ -21,5 +21,7 @@ void sites__free(struct sites *sites);
 
 /* Returns struct site, file by file in the order of the table, without aliases. */
 GArray *sites__find(struct sites *sites, const struct process *process, const struct maps *maps);
+bool sites__has_gpu_driver(const struct maps *maps);
+
 /* Places a probe in a function. The site's address is the file's own. */
 bool sites__place(const struct module *module, const struct symbol *symbol, struct site *site);

@@ -11,41 +11,28 @@
 #define UNTHINNED_S    600.0
 #define LAST_WAIT_MS   10000
 
-#define STRING(number) G_STRINGIFY(number)
-
+/* clang-format off */
 static const char schema[] =
 	"PRAGMA synchronous = OFF; BEGIN;"
-	"PRAGMA application_id = " STRING(
-		RECORDING_APPLICATION_ID) ";"
-					  "PRAGMA user_version = " STRING(
-						  RECORDING_VERSION) ";"
-								     "CREATE TABLE run (id INTEGER "
-								     "PRIMARY KEY, started_unix_s "
-								     "REAL, elapsed_s REAL, exact "
-								     "INTEGER, links TEXT, ending "
-								     "TEXT);"
-								     "CREATE TABLE frames (id "
-								     "INTEGER PRIMARY KEY, python "
-								     "INTEGER, function TEXT, file "
-								     "TEXT, module TEXT, address "
-								     "INTEGER, line INTEGER);"
-								     "CREATE TABLE stacks (id "
-								     "INTEGER PRIMARY KEY, whole "
-								     "INTEGER, site INTEGER, "
-								     "source TEXT, cause INTEGER, "
-								     "clues INTEGER, frames TEXT);"
-								     "CREATE TABLE samples (id "
-								     "INTEGER PRIMARY KEY, at_s "
-								     "REAL, analysed INTEGER, "
-								     "landmark INTEGER, data BLOB);"
-								     "CREATE INDEX by_time ON "
-								     "samples (at_s, analysed, "
-								     "landmark);"
-								     "COMMIT;";
+	"PRAGMA application_id = " G_STRINGIFY(RECORDING_APPLICATION_ID) ";"
+	"PRAGMA user_version = " G_STRINGIFY(RECORDING_VERSION) ";"
+	"CREATE TABLE run (id INTEGER PRIMARY KEY, started_unix_s REAL, elapsed_s REAL, "
+		"exact INTEGER, links TEXT, ending TEXT);"
+	"CREATE TABLE frames (id INTEGER PRIMARY KEY, python INTEGER, function TEXT, file TEXT, "
+		"module TEXT, address INTEGER, line INTEGER);"
+	"CREATE TABLE stacks (id INTEGER PRIMARY KEY, whole INTEGER, site INTEGER, source TEXT, "
+		"cause INTEGER, clues INTEGER, frames TEXT);"
+	"CREATE TABLE samples (id INTEGER PRIMARY KEY, at_s REAL, analysed INTEGER, "
+		"landmark INTEGER, data BLOB);"
+	"CREATE INDEX by_time ON samples (at_s, analysed, landmark);"
+	"COMMIT;";
+/* clang-format on */
 
 struct writer {
 	char *path;
 	sqlite3 *db;
+	int64_t thinning_bytes;
+	bool is_one_of_many;
 	GHashTable *frames;   /* struct frame to its id */
 	GHashTable *stacks;   /* those that are written */
 	GHashTable *analysed; /* ids of the samples that were in the history at the last update */
@@ -81,6 +68,7 @@ int writer__create(const char *path, uid_t owner, gid_t group, struct writer **o
 	close(fd);
 	writer = g_new0(struct writer, 1);
 	writer->path = realpath(path, NULL) ?: g_strdup(path);
+	writer->thinning_bytes = THINNING_BYTES;
 	writer->frames = g_hash_table_new(NULL, NULL);
 	writer->stacks = g_hash_table_new(NULL, NULL);
 	writer->analysed = g_hash_table_new(NULL, NULL);
@@ -112,6 +100,21 @@ void writer__free(struct writer *writer)
 const char *writer__path(const struct writer *writer)
 {
 	return writer->path;
+}
+
+void writer__share_with_others(struct writer *writer, int64_t thinning_bytes)
+{
+	writer->is_one_of_many = true;
+	writer->thinning_bytes = MIN(thinning_bytes, THINNING_BYTES);
+}
+
+void writer__recover(const char *path)
+{
+	sqlite3 *db = NULL;
+
+	if (!sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE, NULL))
+		database__number(db, "PRAGMA user_version");
+	sqlite3_close(db);
 }
 
 #define RUN(writer, ...) database__run((writer)->db, database__query((writer)->db, __VA_ARGS__))
@@ -184,7 +187,7 @@ static int thin(struct writer *writer, double now)
 	                database__number(writer->db, "PRAGMA freelist_count");
 	double gap_s;
 
-	if (pages * database__number(writer->db, "PRAGMA page_size") < THINNING_BYTES)
+	if (pages * database__number(writer->db, "PRAGMA page_size") < writer->thinning_bytes)
 		return 0;
 	gap_s = 2 * now / (double)database__number(writer->db, "SELECT count(*) FROM samples");
 	return RUN(writer,
@@ -198,10 +201,11 @@ static int thin(struct writer *writer, double now)
 int writer__update(struct writer *writer, const GPtrArray *history, const struct run *run,
                    struct error *error)
 {
+	bool may_wait = run->ending && !writer->is_one_of_many;
 	int err;
 
-	sqlite3_busy_timeout(writer->db, run->ending ? LAST_WAIT_MS : 0);
-	if (run->ending)
+	sqlite3_busy_timeout(writer->db, may_wait ? LAST_WAIT_MS : 0);
+	if (may_wait)
 		RUN(writer, "PRAGMA synchronous = FULL", "");
 	err = RUN(writer, "BEGIN EXCLUSIVE", "");
 	if (err == SQLITE_BUSY && !run->ending)
@@ -212,7 +216,7 @@ int writer__update(struct writer *writer, const GPtrArray *history, const struct
 	                     run->started_unix_s, run->elapsed_s, (int64_t)run->is_exact,
 	                     run->links, run->ending);
 	if (!err && !RUN(writer, "COMMIT", ""))
-		return 0;
+		return writer->is_one_of_many ? -sqlite3_db_release_memory(writer->db) : 0;
 	err = explain(writer, error);
 	RUN(writer, "ROLLBACK", "");
 	return err;

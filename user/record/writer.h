@@ -13,6 +13,10 @@ int writer__create(const char *path, uid_t owner, gid_t group, struct writer **o
                    struct error *error);
 void writer__free(struct writer *writer);
 const char *writer__path(const struct writer *writer);
+/* From now on it thins at that size, keeps no cache, and never waits for a reader or the disk. */
+void writer__share_with_others(struct writer *writer, int64_t thinning_bytes);
+/* Undoes a transaction that was cut off, which a reader without the right to write cannot. */
+void writer__recover(const char *path);
 
 /*
  * Adds the samples that are new, in one transaction. While a reader has the file it adds nothing,

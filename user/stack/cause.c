@@ -58,8 +58,9 @@ static bool is_system_path(const char *path)
 bool cause__is_library(const struct frame *frame)
 {
 	static const char *const installed[] = {
-		"/site-packages/", "/dist-packages/", "/lib/python3",  "/lib64/python3",
-		"/libpython3",     "/libc.so",        "/libstdc++.so", NULL};
+		"/site-packages/", "/dist-packages/", "/lib/python3",
+		"/lib64/python3",  "/libpython3",     "/libc.so",
+		"/libstdc++.so",   "/torchinductor_", NULL};
 
 	if (frame->is_python)
 		return !frame->file || frame->file[0] == '<' ||

@@ -81,6 +81,7 @@ struct python_runtime python_layout__detect(struct modules *modules, const struc
 		if (is_program || g_str_has_prefix(text__basename(region->name), "libpython"))
 			module = modules__open(modules, process, region);
 		is_program = false;
+		runtime.is_present |= g_str_has_prefix(text__basename(region->name), "libpypy");
 		if (module && module__find_symbol(module, "PyCode_Type", &symbol)) {
 			uint64_t bias = module__bias(module, region);
 

@@ -31,7 +31,7 @@ struct resolver *resolver__new(struct catalog *catalog, const struct process *pr
 	resolver->process = process;
 	resolver->teach = teach;
 	resolver->kernel = kernel;
-	resolver->maps = maps__read(process);
+	resolver->maps = maps__read_code(process);
 	resolver->places = g_hash_table_new(NULL, NULL);
 	resolver->python_frames = g_hash_table_new(NULL, NULL);
 	resolver->traces = g_hash_table_new_full(NULL, NULL, NULL, g_free);
@@ -49,6 +49,11 @@ void resolver__free(struct resolver *resolver)
 	g_free(resolver);
 }
 
+const struct maps *resolver__maps(const struct resolver *resolver)
+{
+	return resolver->maps;
+}
+
 const struct python_runtime *resolver__python(struct resolver *resolver, const struct maps *maps)
 {
 	if (!resolver->python.is_present)
@@ -60,7 +65,7 @@ const struct python_runtime *resolver__python(struct resolver *resolver, const s
 /* After the process's exit, the last regions that were read are the best that there is. */
 void resolver__refresh(struct resolver *resolver)
 {
-	struct maps *maps = maps__read(resolver->process);
+	struct maps *maps = maps__read_code(resolver->process);
 
 	resolver->maps_read_s = now_s();
 	if (!maps->regions->len) {
@@ -80,16 +85,16 @@ static struct place *place_of(struct resolver *resolver, uint64_t pc)
 	if (place)
 		return place;
 	region = maps__find(resolver->maps, pc);
-	if ((!region || !region->executable) && now_s() > resolver->maps_read_s + 0.002) {
+	if (!region && now_s() > resolver->maps_read_s + 0.002) {
 		resolver__refresh(resolver);
 		region = maps__find(resolver->maps, pc);
 	}
-	if (region && region->executable)
+	if (region)
 		module = modules__open(catalog__modules(resolver->catalog), resolver->process,
 		                       region);
 	place = catalog__place(resolver->catalog, module,
 	                       module ? pc - module__bias(module, region) : 0);
-	if (region && region->executable)
+	if (region)
 		g_hash_table_insert(resolver->places, GSIZE_TO_POINTER(pc), place);
 	return place;
 }

@@ -15,6 +15,9 @@ void resolver__free(struct resolver *resolver);
 
 /* Reads the regions now, since they cannot be read when the last stack comes. */
 void resolver__refresh(struct resolver *resolver);
+/* The executable regions, as they were last read. */
+const struct maps *resolver__maps(const struct resolver *resolver);
+
 /* Looks for an interpreter, unless one was found before. */
 const struct python_runtime *resolver__python(struct resolver *resolver, const struct maps *maps);
 

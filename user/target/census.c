@@ -8,11 +8,10 @@
 #include "target/pools.h"
 
 /*
- * Memory is counted in segments, and their counts are kept. Once a job's take longer than
- * this, a census reads those that have been changing, and some of the others in turn.
+ * Memory is counted in segments, and their counts are kept. Once a job's take too
+ * long, a census reads those that have been changing, and some of the others in turn.
  */
 #define SEGMENT_BYTES POOLS_RANGE_BYTES
-#define CENSUS_S      0.12
 #define HOT_PRIORITY  16
 #define MAX_SEGMENTS  65536
 
@@ -136,7 +135,7 @@ static int compare_priorities(const void *left, const void *right)
 }
 
 /* Half of the time is kept for those that have been changing, however many the others are. */
-void census__choose(const GPtrArray *censuses)
+void census__choose(const GPtrArray *censuses, double most_s)
 {
 	g_autoptr(GPtrArray) by_priority = g_ptr_array_new();
 	double spent_s = 0;
@@ -145,12 +144,12 @@ void census__choose(const GPtrArray *censuses)
 		g_ptr_array_extend(by_priority, census->segments, NULL, NULL);
 	g_ptr_array_sort(by_priority, compare_priorities);
 	ptr_array_for_each (struct segment, segment, by_priority) {
-		segment->is_due = segment->is_open || (segment->is_hot && spent_s < CENSUS_S / 2);
+		segment->is_due = segment->is_open || (segment->is_hot && spent_s < most_s / 2);
 		spent_s += segment->is_due ? segment->cost_s : 0;
 	}
-	spent_s = fmin(spent_s, CENSUS_S / 2);
+	spent_s = fmin(spent_s, most_s / 2);
 	ptr_array_for_each (struct segment, segment, by_priority) {
-		if (!segment->is_due && spent_s < CENSUS_S) {
+		if (!segment->is_due && spent_s < most_s) {
 			segment->is_due = true;
 			spent_s += segment->cost_s;
 		}

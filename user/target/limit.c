@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "target/cgroup.h"
 
 static const struct cgroup_files {
 	const char *limit, *usage, *swap_limit, *swap_usage, *active_file, *inactive_file,
@@ -16,69 +17,6 @@ static const struct cgroup_files {
          "memory.memsw.usage_in_bytes", "total_active_file", "total_inactive_file", "total_rss",
          "total_shmem", true},
 };
-
-static bool lists_memory(const char *commas)
-{
-	g_auto(GStrv) names = g_strsplit(commas, ",", -1);
-
-	return g_strv_contains((const char *const *)names, "memory");
-}
-
-/* The memory controller is in a v1 hierarchy if one lists it, and otherwise in v2. */
-static char *find_cgroup_path(const char *cgroups, bool *is_v1)
-{
-	g_auto(GStrv) lines = g_strsplit(cgroups, "\n", -1);
-	char *path = NULL;
-
-	*is_v1 = false;
-	for (char **line = lines; *line && !*is_v1; line++) {
-		g_auto(GStrv) fields = g_strsplit(*line, ":", 3);
-
-		if (g_strv_length(fields) < 3)
-			continue;
-		*is_v1 = lists_memory(fields[1]);
-		if (*is_v1 || !*fields[1]) {
-			g_free(path);
-			path = g_strdup(fields[2]);
-		}
-	}
-	return path;
-}
-
-static char *folder_in_mount(const char *line, const char *path, bool is_v1)
-{
-	const char *dash = strstr(line, " - ");
-	g_auto(GStrv) before = g_strsplit(line, " ", 6);
-	g_auto(GStrv) after = g_strsplit(dash ? dash + 3 : "", " ", 3);
-	g_autofree char *root = NULL, *mount_point = NULL;
-	size_t skipped;
-
-	if (g_strv_length(before) < 6 || g_strv_length(after) < 3 ||
-	    strcmp(after[0], is_v1 ? "cgroup" : "cgroup2") != 0 ||
-	    (is_v1 && !lists_memory(after[2])))
-		return NULL;
-	root = g_strcompress(before[3]);
-	mount_point = g_strcompress(before[4]);
-	skipped = strcmp(root, "/") ? strlen(root) : 0;
-	if (strncmp(path, root, skipped) != 0 || (path[skipped] && path[skipped] != '/'))
-		return NULL;
-	return g_strconcat(mount_point, path + skipped, NULL);
-}
-
-char *limit__cgroup_folder(const char *cgroups, const char *mountinfo)
-{
-	g_auto(GStrv) lines = g_strsplit(mountinfo, "\n", -1);
-	bool is_v1;
-	g_autofree char *path = find_cgroup_path(cgroups, &is_v1);
-	char *folder = NULL;
-
-	/* A cgroup outside our cgroup namespace is not mounted here. */
-	if (!path || g_str_has_prefix(path, "/.."))
-		return NULL;
-	for (char **line = lines; *line && !folder; line++)
-		folder = folder_in_mount(*line, path, is_v1);
-	return folder;
-}
 
 /* Returns -1 for "max" and for a missing file. */
 static int64_t read_bytes(int dir_fd, const char *name)
@@ -152,7 +90,7 @@ struct limit limit__read(const struct process *process, struct charges *charges)
 	g_autofree char *mountinfo = file__read(AT_FDCWD, "/proc/self/mountinfo");
 	g_autofree char *cgroups = file__read(process->proc_fd, "cgroup");
 	g_autofree char *folder =
-		cgroups && mountinfo ? limit__cgroup_folder(cgroups, mountinfo) : NULL;
+		cgroups && mountinfo ? cgroup__memory_folder(cgroups, mountinfo) : NULL;
 	int64_t swap_free_bytes = file__number(meminfo, "SwapFree");
 	struct limit nearest = {
 		.bytes = file__number(meminfo, "MemTotal") + file__number(meminfo, "SwapTotal"),

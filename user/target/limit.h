@@ -7,8 +7,6 @@
 /* charges are those of the cgroup with the nearest limit, or else of the process's own. */
 struct limit limit__read(const struct process *process, struct charges *charges);
 
-/* The folder of the memory cgroup, given /proc/PID/cgroup and our own mountinfo, or NULL. */
-char *limit__cgroup_folder(const char *cgroups, const char *mountinfo);
 /* Lowers nearest to the limit of that cgroup or of an ancestor, if there is less room under it. */
 void limit__apply_cgroup(const char *folder, int64_t swap_free_bytes, struct limit *nearest,
                          struct charges *charges);

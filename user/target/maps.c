@@ -67,6 +67,28 @@ struct maps *maps__read(const struct process *process)
 	return maps__parse(text);
 }
 
+struct maps *maps__read_code(const struct process *process)
+{
+	struct maps *all = maps__read(process), *code = maps__parse(NULL);
+	size_t bytes = 0;
+	char *at;
+
+	array_for_each (struct region, region, all->regions)
+		bytes += region->executable ? strlen(region->name) + 1 : 0;
+	at = code->text = g_malloc(bytes);
+	array_for_each (struct region, region, all->regions) {
+		struct region copy = *region;
+
+		if (!region->executable)
+			continue;
+		copy.name = at;
+		at = g_stpcpy(at, region->name) + 1;
+		g_array_append_val(code->regions, copy);
+	}
+	maps__free(all);
+	return code;
+}
+
 void maps__free(struct maps *maps)
 {
 	if (!maps)

@@ -20,6 +20,8 @@ struct maps {
 struct maps *maps__parse(char *text);
 /* Empty if the process is gone. */
 struct maps *maps__read(const struct process *process);
+/* Only the executable regions, which take far less room to keep. */
+struct maps *maps__read_code(const struct process *process);
 void maps__free(struct maps *maps);
 
 /* The path below /proc/PID that reaches a region's file, even if that was deleted or replaced. */

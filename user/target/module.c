@@ -1,6 +1,5 @@
 #include "target/module.h"
 
-#include <elfutils/libdwelf.h>
 #include <fcntl.h>
 #include <gelf.h>
 #include <inttypes.h>
@@ -10,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "probe_abi.h"
+#include "target/debug_file.h"
 
 #define MAX_VDSO_BYTES (1 << 20)
 #define MAX_SEGMENTS   64
@@ -139,26 +139,6 @@ static bool load_symbols(Elf *elf, uint32_t type, struct symbol_table *table)
 	return true;
 }
 
-static Elf *open_by_build_id(const struct process *process, Elf *elf)
-{
-	g_autoptr(GString) path = g_string_new("/usr/lib/debug/.build-id/");
-	const void *id;
-	ssize_t length = dwelf_elf_gnu_build_id(elf, &id);
-	auto_close int fd = -1;
-	Elf *debug_elf;
-
-	if (length < 2 || length > 64)
-		return NULL;
-	for (ssize_t i = 0; i < length; i++)
-		g_string_append_printf(path, i ? "%02x" : "%02x/", ((const uint8_t *)id)[i]);
-	fd = process__open_file(process, g_string_append(path, ".debug")->str);
-	debug_elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
-	if (is_x86_64(debug_elf) && !elf_cntl(debug_elf, ELF_C_FDDONE))
-		return debug_elf;
-	elf_end(debug_elf);
-	return NULL;
-}
-
 static bool load(struct module *module, const struct process *process, const struct region *region)
 {
 	size_t bytes = region->end - region->start;
@@ -180,7 +160,7 @@ static bool load(struct module *module, const struct process *process, const str
 			g_array_append_val(module->segments, segment);
 	module->debug_elf = find_section(module->elf, SHT_PROGBITS, ".debug_info", &header)
 	                            ? module->elf
-	                            : open_by_build_id(process, module->elf);
+	                            : debug_file__open(process, module->path, module->elf);
 	if (!load_symbols(module->elf, SHT_SYMTAB, &module->symbols) &&
 	    !load_symbols(module->debug_elf, SHT_SYMTAB, &module->symbols))
 		load_symbols(module->elf, SHT_DYNSYM, &module->symbols);

@@ -46,7 +46,11 @@ void nvml__load(struct nvml *nvml)
 	if (nvml->was_tried)
 		return;
 	nvml->was_tried = true;
+	/* The library would bring in the host's glibc, beside the different one that is linked in.
+	 */
+#ifndef STATIC_BUILD
 	nvml->library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+#endif
 	if (!nvml->library || !CALL(nvml, "nvmlInit_v2", (void)) ||
 	    !CALL(nvml, "nvmlDeviceGetCount_v2", (unsigned *), &count))
 		return;

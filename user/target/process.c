@@ -15,6 +15,7 @@
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
 	STAT_STATE = 3,
+	STAT_THREADS = 20,
 	STAT_START_TIME = 22,
 	STAT_START_STACK = 28,
 	STAT_START_BRK = 47
@@ -33,6 +34,46 @@ static const char *stat_field(const char *stat, int number)
 static uint64_t stat_number(const char *stat, int number)
 {
 	return g_ascii_strtoull(stat_field(stat, number), NULL, 10);
+}
+
+static char *read_stat(pid_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
+
+	return file__read(AT_FDCWD, path);
+}
+
+static bool has_memory(int proc_fd)
+{
+	g_autofree char *statm = file__read(proc_fd, "statm");
+
+	return statm && *statm != '0';
+}
+
+/* A thread's id names a folder in /proc too, although it is not listed. */
+static bool move_to_living_thread(struct process *process)
+{
+	g_autofree char *tasks = g_strdup_printf("/proc/%d/task", process->pid);
+	g_autoptr(GArray) threads = process__numbers_in(process, tasks);
+
+	array_for_each (int, thread, threads) {
+		g_autofree char *path = g_strdup_printf("/proc/%d", *thread);
+		auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		g_autofree char *status = file__read(fd, "status");
+
+		if (*thread != process->pid && file__number(status, "Tgid") == process->pid &&
+		    has_memory(fd))
+			return process->is_headless = dup3(fd, process->proc_fd, O_CLOEXEC) >= 0;
+	}
+	return false;
+}
+
+void process__follow_threads(struct process *process)
+{
+	if (has_memory(process->proc_fd) || !move_to_living_thread(process))
+		return;
+	close_fd(&process->statm_fd);
+	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
 }
 
 static int explain_open_failure(pid_t pid, int code, struct error *error)
@@ -63,14 +104,14 @@ static int read_identity(struct process *process, struct error *error)
 		                  "%d is a thread of process %d", process->pid, leader);
 	if (!file__field(status, "VmSize"))
 		return error__set(error, ESRCH, "Give the pid of a running program.",
-		                  "process %d has no memory: it is a kernel thread, or it or its "
-		                  "main thread has exited",
+		                  "process %d has no memory: it is a kernel thread, or has exited",
 		                  process->pid);
 	process->uid = (uid_t)file__number(status, "Uid");
 	process->gid = (gid_t)file__number(status, "Gid");
 	process->start_stack = stat_number(stat, STAT_START_STACK);
 	process->start_brk = stat_number(stat, STAT_START_BRK);
-	process->started_ticks = stat_number(stat, STAT_START_TIME);
+	process->started_ticks = process->is_headless ? process__started_ticks(process->pid)
+	                                              : stat_number(stat, STAT_START_TIME);
 	process->started_unix_s = clock_s(CLOCK_REALTIME) - clock_s(CLOCK_BOOTTIME) +
 	                          (double)process->started_ticks / (double)sysconf(_SC_CLK_TCK);
 	return 0;
@@ -85,6 +126,8 @@ static int open_files(struct process *process, struct error *error)
 	process->proc_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (process->proc_fd < 0)
 		return explain_open_failure(process->pid, errno, error);
+	if (!has_memory(process->proc_fd))
+		move_to_living_thread(process);
 	/* First, so that an exec during what follows leaves this process outdated, and not mixed.
 	 */
 	process->mem_fd = openat(process->proc_fd, "mem", O_RDONLY | O_CLOEXEC);
@@ -151,15 +194,16 @@ bool process__is_current(const struct process *process)
 
 bool process__is_alive(const struct process *process)
 {
-	g_autofree char *stat = file__read(process->proc_fd, "stat");
+	g_autofree char *stat = read_stat(process->pid);
 
-	return !strchr("ZX", *stat_field(stat, STAT_STATE));
+	return stat_number(stat, STAT_START_TIME) == process->started_ticks &&
+	       (!strchr("ZX", *stat_field(stat, STAT_STATE)) ||
+	        stat_number(stat, STAT_THREADS) > 1);
 }
 
 uint64_t process__started_ticks(pid_t pid)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid),
-			*stat = file__read(AT_FDCWD, path);
+	g_autofree char *stat = read_stat(pid);
 
 	return stat_number(stat, STAT_START_TIME);
 }

@@ -15,6 +15,7 @@ struct process {
 	uint64_t start_brk;
 	uint64_t started_ticks; /* since the boot */
 	double started_unix_s;
+	bool is_headless; /* its main thread has exited, and another stands in */
 	/* These stay bound to the process, and the last two to its address space. */
 	int proc_fd;
 	int statm_fd;
@@ -33,6 +34,14 @@ void process__free(struct process *process);
 bool process__is_current(const struct process *process);
 /* True while the pid still names a process that has not exited, even after an exec. */
 bool process__is_alive(const struct process *process);
+
+/* /proc shows nothing through a thread that has exited, so this moves on to one that lives. */
+void process__follow_threads(struct process *process);
+
+static inline bool process__is_32_bit(const struct process *process)
+{
+	return process->start_stack <= UINT32_MAX;
+}
 
 /* Returns 0 if there is no such process. */
 uint64_t process__started_ticks(pid_t pid);

@@ -6,11 +6,10 @@
 #include "target/limit.h"
 #include "target/tmpfs.h"
 
-/* The part of the time for readings that hold a lock of the target's, and for the others. */
-#define LOCKING_DUTY         0.0004
-#define HURRIED_LOCKING_DUTY 0.015
-#define QUIET_DUTY           0.003
-#define HURRIED_QUIET_DUTY   0.05
+/* What is dear to read is read at once when this part of the room under the limit has gone. */
+#define ROOM_STEP (1.0 / 16)
+/* Several jobs do not each ask the driver within this time. */
+#define NVML_FRESH_S 1.0
 /* A process's mapped files are looked at when they have gained this much. */
 #define FILE_STEP_BYTES (8 << 20)
 
@@ -25,10 +24,10 @@ void books__hurry(struct books *books)
 }
 
 /* Returns when the reading is due again. */
-static double pay(struct books *books, double cost_s, bool is_hurried)
+static double pay(struct books *books, double cost_s, const struct duties *duties)
 {
 	books->lost_s += cost_s;
-	return now_s() + cost_s / (is_hurried ? HURRIED_LOCKING_DUTY : LOCKING_DUTY);
+	return now_s() + cost_s / duties->locking;
 }
 
 /* Only a fork shares anonymous pages, and it keeps the stack's address, which an exec changes. */
@@ -58,7 +57,7 @@ static GPtrArray *find_forked(const struct tree *tree)
 	return forked;
 }
 
-static void read_sharing(struct books *books, const struct tree *tree, bool is_hurried,
+static void read_sharing(struct books *books, const struct tree *tree, const struct duties *duties,
                          struct sample *sample)
 {
 	g_autoptr(GPtrArray) forked = find_forked(tree);
@@ -81,12 +80,11 @@ static void read_sharing(struct books *books, const struct tree *tree, bool is_h
 	books->common_bytes = shared_bytes - borrowed_bytes;
 	/* Each copy that is made is a page less that is borrowed. */
 	readings__add(sample->readings, ACCOUNT_COPIED, -borrowed_bytes);
-	books->sharing_due_s = fmax(
-		pay(books, longest_s, is_hurried),
-		start_s + (now_s() - start_s) / (is_hurried ? 4 * HURRIED_QUIET_DUTY : QUIET_DUTY));
+	books->sharing_due_s = fmax(pay(books, longest_s, duties),
+	                            start_s + (now_s() - start_s) / duties->page_tables);
 }
 
-static void name_cached_file(struct books *books, struct kin *kin, bool is_hurried)
+static void name_cached_file(struct books *books, struct kin *kin, const struct duties *duties)
 {
 	g_autoptr(GHashTable) before = NULL;
 	double start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
@@ -112,7 +110,7 @@ static void name_cached_file(struct books *books, struct kin *kin, bool is_hurri
 			kin->cached_file = g_intern_string(path);
 		}
 	}
-	books->files_due_s = pay(books, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, is_hurried);
+	books->files_due_s = pay(books, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, duties);
 }
 
 static void choose_tmpfs_limit(struct books *books, const GArray *mounts)
@@ -132,7 +130,7 @@ static void choose_tmpfs_limit(struct books *books, const GArray *mounts)
 	}
 }
 
-static bool read_tmpfs(struct books *books, const struct tree *tree, bool is_hurried,
+static bool read_tmpfs(struct books *books, const struct tree *tree, const struct duties *duties,
                        struct sample *sample)
 {
 	double start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
@@ -146,10 +144,15 @@ static bool read_tmpfs(struct books *books, const struct tree *tree, bool is_hur
 	seen = g_hash_table_new(NULL, NULL);
 	use.seen = seen;
 	mounts = tmpfs__mounts(tree__root(tree));
-	ptr_array_for_each (struct kin, kin, tree->kin)
+	ptr_array_for_each (struct kin, kin, tree->kin) {
+		struct maps *own =
+			kin->tracee && tree->is_resting ? maps__read(kin->process) : NULL;
+
 		if (kin->tracee)
 			kin->descriptors = tmpfs__add_process(&use, mounts, kin->process,
-			                                      kin->tracee->terrain.maps);
+			                                      own ?: kin->tracee->terrain.maps);
+		maps__free(own);
+	}
 	array_for_each (struct tmpfs_mount, mount, mounts)
 		mounted_bytes += mount->used_bytes;
 	if (!books->first_mounts)
@@ -158,20 +161,21 @@ static bool read_tmpfs(struct books *books, const struct tree *tree, bool is_hur
 	books->tmpfs_bytes = use.bytes;
 	readings__add(sample->readings, ACCOUNT_SHARED, use.bytes);
 	readings__add(sample->readings, ACCOUNT_WRITTEN, mounted_bytes - use.mounted_bytes);
-	books->tmpfs_due_s = now_s() + (clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s) /
-	                                       (is_hurried ? HURRIED_QUIET_DUTY : QUIET_DUTY);
+	books->tmpfs_due_s = now_s() + (clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s) / duties->files;
 	return true;
 }
 
 /* The driver has locks that the job needs too. */
-static void read_nvml(struct books *books, const struct tree *tree, bool is_hurried)
+static void read_nvml(struct books *books, const struct tree *tree, const struct duties *duties)
 {
 	double start_s = now_s();
 
-	if (!tree->toolkit->nvml.gpus || start_s < books->nvml_due_s)
+	if (!tree->toolkit->nvml.gpus || start_s < books->nvml_due_s ||
+	    (tree->is_resting && start_s < tree->toolkit->nvml_read_s + NVML_FRESH_S))
 		return;
+	tree->toolkit->nvml_read_s = start_s;
 	nvml__refresh(&tree->toolkit->nvml);
-	books->nvml_due_s = pay(books, now_s() - start_s, is_hurried);
+	books->nvml_due_s = pay(books, now_s() - start_s, duties);
 }
 
 static int64_t own_bytes_of(const struct kin *kin)
@@ -198,22 +202,47 @@ static void add_process(const struct kin *kin, bool has_descriptors, GHashTable 
 	tracee__describe(kin->tracee, own_bytes, out, sample);
 }
 
-void books__fill(struct books *books, const struct tree *tree, bool is_hurried,
+/* Copies and segments show in no process's count, and must not use up the room unseen. */
+static void watch_room(struct books *books, const struct limit *limit)
+{
+	books->room_bytes = MAX(books->room_bytes, limit->room_bytes);
+	if ((double)limit->room_bytes >= (1 - ROOM_STEP) * (double)books->room_bytes)
+		return;
+	books->room_bytes = limit->room_bytes;
+	books__hurry(books);
+}
+
+static void read_ledger(struct kin *kin)
+{
+	struct ledger ledger = ledger__read(kin->process);
+
+	/* A thread that exits takes its view of the process with it. */
+	if (!ledger.code_bytes && process__is_current(kin->process))
+		return;
+	if (kin->tracee && kin->ledger.code_bytes && ledger.code_bytes &&
+	    ledger.code_bytes != kin->ledger.code_bytes)
+		tracee__note_new_code(kin->tracee);
+	kin->ledger = ledger;
+}
+
+void books__fill(struct books *books, const struct tree *tree, const struct duties *duties,
                  struct sample *sample)
 {
 	g_autoptr(GHashTable) own_bytes = g_hash_table_new(NULL, NULL);
 	bool has_descriptors;
 
+	sample->limit = limit__read(tree__root(tree), &sample->charges);
+	if (tree->is_resting)
+		watch_room(books, &sample->limit);
 	ptr_array_for_each (struct kin, kin, tree->kin) {
-		kin->ledger = ledger__read(kin->process);
-		name_cached_file(books, kin, is_hurried);
+		read_ledger(kin);
+		name_cached_file(books, kin, duties);
 	}
-	read_sharing(books, tree, is_hurried, sample);
-	has_descriptors = read_tmpfs(books, tree, is_hurried, sample);
-	read_nvml(books, tree, is_hurried);
+	read_sharing(books, tree, duties, sample);
+	has_descriptors = read_tmpfs(books, tree, duties, sample);
+	read_nvml(books, tree, duties);
 
 	sample->host_bytes = books->common_bytes + books->tmpfs_bytes;
-	sample->limit = limit__read(tree__root(tree), &sample->charges);
 	sample->tmpfs_limit = books->tmpfs_limit;
 	sample->tmpfs_path = books->tmpfs_path;
 	ptr_array_for_each (struct kin, kin, tree->kin) {
@@ -221,7 +250,9 @@ void books__fill(struct books *books, const struct tree *tree, bool is_hurried,
 		g_hash_table_insert(own_bytes, GINT_TO_POINTER(kin->process->pid),
 		                    GSIZE_TO_POINTER(MAX(own_bytes_of(kin), 0)));
 	}
+	kernel__hold_tables(tree->toolkit->kernel, true);
 	ptr_array_for_each (struct kin, kin, tree->kin)
 		if (kin->tracee)
 			add_process(kin, has_descriptors, own_bytes, sample);
+	kernel__hold_tables(tree->toolkit->kernel, false);
 }

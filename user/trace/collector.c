@@ -127,8 +127,8 @@ void collector__free(struct collector *collector)
 {
 	if (!collector)
 		return;
-	g_hash_table_unref(collector->awaited);
-	g_hash_table_unref(collector->transient);
+	g_clear_pointer(&collector->awaited, g_hash_table_unref);
+	g_clear_pointer(&collector->transient, g_hash_table_unref);
 	touches__free(collector->touches);
 	g_free(collector);
 }
@@ -173,6 +173,18 @@ static void discard(struct collector *collector, enum family family)
 	probes__purge(collector->probes, family);
 	resolver__forget(collector->resolver, family);
 	probes__shared(collector->probes)->salts[family]++;
+}
+
+struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver)
+{
+	struct collector *collector = g_new0(struct collector, 1);
+
+	collector->probes = probes;
+	collector->resolver = resolver;
+	collector__stop(collector);
+	for (enum family family = 0; family < FAMILY_RARE; family++)
+		discard(collector, family);
+	return collector;
 }
 
 static void update_lease(struct collector *collector, enum family family, double earned_s,

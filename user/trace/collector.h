@@ -16,6 +16,8 @@ struct costs {
 /* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
 struct collector *collector__new(struct terrain *terrain, struct probes *probes,
                                  struct resolver *resolver, bool is_exact);
+/* Detaches everything, and forgets what was collected. The result never attaches anything. */
+struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver);
 void collector__free(struct collector *collector);
 
 /* Attaches what is missing and detaches what is no longer available. */

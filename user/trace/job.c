@@ -6,6 +6,7 @@
 #include "record/history.h"
 #include "target/ledger.h"
 #include "trace/last_state.h"
+#include "trace/rest.h"
 #include "trace/sampler.h"
 
 #define TICK_S        0.05
@@ -33,6 +34,9 @@ struct job {
 	struct window window;
 	struct bursts bursts;
 	struct lease gauge;
+	struct rest rest;
+	bool may_rest;
+	int64_t most_entries;
 	struct failure failure;
 	double failure_due_s;
 	GArray *deaths;
@@ -129,7 +133,14 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	job->sampler.started_s = job->sampler.opened_s = job->settled_s = now_s();
 	job->cpu_wait_s = process__cpu_wait_s(root);
 	sampler__read_name(&job->sampler, root);
-	tree__init(&job->tree, toolkit, root, opts->is_exact);
+	job->may_rest = job->rest.is_resting = opts->may_rest;
+	job->tree = (struct tree){.toolkit = toolkit,
+	                          .cgroup = opts->cgroup,
+	                          .is_exact = opts->is_exact,
+	                          .is_resting = opts->may_rest};
+	tree__init(&job->tree, root);
+	toolkit->company.jobs++;
+	toolkit->company.awake_jobs += !opts->may_rest;
 	return job;
 }
 
@@ -137,12 +148,30 @@ void job__free(struct job *job)
 {
 	if (!job)
 		return;
+	job->tree.toolkit->company.jobs--;
+	job->tree.toolkit->company.awake_jobs -= !job->tree.is_resting;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
 	g_array_unref(job->deaths);
 	books__clear(&job->sampler.books);
 	tree__clear(&job->tree);
 	g_free(job);
+}
+
+void job__ration(struct job *job, double budget, int64_t most_entries)
+{
+	job->governor.budget = budget;
+	job->most_entries = most_entries;
+}
+
+void job__enlist(const struct job *job, const struct process *process)
+{
+	kernel__enrol(job->tree.toolkit->kernel, process, job->tree.job, MAX_PROCESSES);
+}
+
+uint32_t job__id(const struct job *job)
+{
+	return job->tree.job;
 }
 
 void job__on_stack(struct job *job, const struct stack_event *event)
@@ -286,16 +315,21 @@ static bool take_failures(struct job *job)
 	return is_found;
 }
 
+static void enter_phase(struct job *job, enum phase phase)
+{
+	job->window.phase = phase;
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		collector__follow(tracee->collector, &job->window, tracee->survivors);
+}
+
 /* What a window has seen up to a death is all that there will be. */
 static void cut_window_short(struct job *job)
 {
 	bool has_recorded = window__cut_short(&job->window, now_s());
 
-	for (int step = !has_recorded; step < 2; step++) {
-		job->window.phase = step ? PHASE_CLOSED : PHASE_DRAIN;
-		ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-			collector__follow(tracee->collector, &job->window, tracee->survivors);
-	}
+	if (has_recorded)
+		enter_phase(job, PHASE_DRAIN);
+	enter_phase(job, PHASE_CLOSED);
 	job->expenses.windows += has_recorded;
 	job->window.closed_s = job->window.phase_start_s = now_s();
 }
@@ -331,29 +365,86 @@ bool job__is_slowed(const struct job *job)
 	       job->window.lost_s >= SLOWED_SHARE * job->window.running_s;
 }
 
-double job__work(struct job *job)
+/* Without NVML, only the probes can see a GPU's memory. */
+static bool has_unseen_gpu(const struct job *job)
+{
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		if (tracee->has_gpu_driver && !job->tree.toolkit->nvml.gpus)
+			return true;
+	return false;
+}
+
+static void rest_or_wake(struct job *job)
+{
+	bool is_resting;
+
+	if (!job->may_rest || !job->report || job->window.phase != PHASE_CLOSED ||
+	    job->sampler.in_census)
+		return;
+	rest__decide(&job->rest, job->report, now_s());
+	is_resting = job->rest.is_resting && !has_unseen_gpu(job);
+	if (is_resting == job->tree.is_resting)
+		return;
+	settle(job, &(struct window_inputs){.now = now_s()});
+	job->tree.toolkit->company.awake_jobs += is_resting ? -1 : 1;
+	if (job->most_entries)
+		tree__limit_entries(&job->tree, job->most_entries);
+	tree__set_resting(&job->tree, is_resting);
+	job->need = NEED_NONE;
+	job->window = (struct window){0};
+	job->bursts = (struct bursts){0};
+	if (!is_resting)
+		sampler__open(&job->sampler);
+}
+
+static void sample_if_due(struct job *job)
+{
+	double cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	struct sample *sample = now_s() >= job->failure_due_s && take_failures(job)
+	                                ? sampler__take(&job->sampler, &job->tree)
+	                                : sampler__work(&job->sampler, &job->tree);
+
+	if (!sample)
+		return;
+	add_if_sound(job, sample);
+	sampler__pace(&job->sampler, &job->tree, clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s);
+	rest_or_wake(job);
+}
+
+static double work_at_rest(struct job *job, bool may_sample)
+{
+	if (!may_sample || mourn(job))
+		return TICK_S;
+	if (now_s() >= sampler__due_s(&job->sampler)) {
+		settle(job, &(struct window_inputs){.now = now_s()});
+		sample_if_due(job);
+	}
+	return fmax(sampler__due_s(&job->sampler) - now_s(), job->tree.is_resting ? TICK_S : 0);
+}
+
+double job__work(struct job *job, bool may_sample)
 {
 	struct window_inputs in = {.now = now_s()};
-	double tick_s = job->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S, cpu_s;
-	struct sample *sample;
+	double tick_s = job->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S;
 
+	if (job->tree.is_resting)
+		return work_at_rest(job, may_sample);
+	if (job->most_entries)
+		tree__limit_entries(&job->tree, job->most_entries);
 	settle(job, &in);
 	watch_for_rises(job, in.now, tick_s);
 	steer_window(job, &in);
-	if (mourn(job) || job__is_slowed(job))
+	if (mourn(job) || job__is_slowed(job) || !may_sample)
 		return tick_s;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		tracee__follow_loader(tracee);
-	cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-	if (in.now >= job->failure_due_s && take_failures(job))
-		sample = sampler__take(&job->sampler, &job->tree);
-	else
-		sample = sampler__work(&job->sampler, &job->tree);
-	if (sample) {
-		add_if_sound(job, sample);
-		sampler__pace(&job->sampler, clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s);
-	}
+	sample_if_due(job);
 	return CLAMP(sampler__due_s(&job->sampler) - now_s(), 0, tick_s);
+}
+
+bool job__is_resting(const struct job *job)
+{
+	return job->tree.is_resting;
 }
 
 bool job__has_ended(const struct job *job)

@@ -9,12 +9,21 @@ struct job;
 struct job_opts {
 	double budget; /* the share of its running time that the job may lose */
 	bool is_exact;
-	double warm_up_s; /* what is seen before does not count */
+	double warm_up_s;   /* what is seen before does not count */
+	bool may_rest;      /* it has probes only while it seems to grow */
+	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
 };
 
-/* Takes the process over. */
+/* Takes the process over. The kernel must have a free slot. */
 struct job *job__new(struct toolkit *toolkit, struct process *root, const struct job_opts *opts);
 void job__free(struct job *job);
+
+/* Sets its share of the time, and its room in the kernel's tables. */
+void job__ration(struct job *job, double budget, int64_t most_entries);
+/* Adds a process that is no descendant. */
+void job__enlist(const struct job *job, const struct process *process);
+/* As in struct member. */
+uint32_t job__id(const struct job *job);
 
 void job__on_stack(struct job *job, const struct stack_event *event);
 
@@ -25,9 +34,12 @@ void job__on_relic(const struct job *job, const struct relic *relic);
  */
 bool job__awaits_libraries(const struct job *job, bool may_wait);
 
-/* Does what is due, in a few milliseconds at most. Returns how long it can wait for the next call.
+/*
+ * Does what is due, in a few milliseconds at most; without may_sample, it only minds the budget.
+ * Returns how long it can wait for the next call.
  */
-double job__work(struct job *job);
+double job__work(struct job *job, bool may_sample);
+bool job__is_resting(const struct job *job);
 /* Whether a window is slowing the job. Nothing that may block should be done then. */
 bool job__is_slowed(const struct job *job);
 bool job__has_ended(const struct job *job);

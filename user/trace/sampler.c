@@ -6,17 +6,14 @@
 
 #define SLICE_S 0.003
 /* Whatever a slice has pushed off its CPU gets a turn. */
-#define SLICE_PAUSE_S 0.0005
-/* The first answer needs many samples soon. Afterwards the census takes little of a CPU. */
+#define SLICE_PAUSE_S  0.0005
 #define OPENING_S      12.0
 #define SETTLING_S     28.0
-#define OPENING_DUTY   0.35
-#define SETTLING_DUTY  0.15
-#define HURRIED_DUTY   0.07
-#define CENSUS_DUTY    0.02
 #define LONG_CENSUS_S  0.25
-#define SAMPLE_DUTY    0.015
 #define HURRY_PERIOD_S 600.0
+/* The longest waits for a sample. */
+#define MOST_PAUSE_S         5.0
+#define MOST_RESTING_PAUSE_S 20.0
 
 static bool is_young(const struct sampler *sampler, double age_s)
 {
@@ -38,12 +35,32 @@ void sampler__hurry(struct sampler *sampler)
 	books__hurry(&sampler->books);
 }
 
-void sampler__pace(struct sampler *sampler, double cpu_s)
+void sampler__open(struct sampler *sampler)
 {
-	sampler->sample_due_s = fmax(
-		sampler->sample_due_s,
-		now_s() + fmin(cpu_s / (sampler__is_hurried(sampler) ? SETTLING_DUTY : SAMPLE_DUTY),
-	                       5));
+	sampler->opened_s = now_s();
+	sampler->sample_due_s = sampler->census_due_s = 0;
+	sampler->has_census = false;
+	books__hurry(&sampler->books);
+}
+
+static struct duties duties_of(const struct sampler *sampler, const struct tree *tree)
+{
+	enum stage stage = tree->is_resting                ? STAGE_RESTING
+	                   : sampler->is_near_limit        ? STAGE_NEAR_LIMIT
+	                   : is_young(sampler, OPENING_S)  ? STAGE_OPENING
+	                   : is_young(sampler, SETTLING_S) ? STAGE_SETTLING
+	                   : sampler__is_hurried(sampler)  ? STAGE_HURRIED
+	                                                   : STAGE_QUIET;
+
+	return duties__for(stage, &tree->toolkit->company);
+}
+
+void sampler__pace(struct sampler *sampler, const struct tree *tree, double cpu_s)
+{
+	double pause_s = fmin(cpu_s / duties_of(sampler, tree).sample,
+	                      tree->is_resting ? MOST_RESTING_PAUSE_S : MOST_PAUSE_S);
+
+	sampler->sample_due_s = fmax(sampler->sample_due_s, now_s() + pause_s);
 }
 
 void sampler__read_name(struct sampler *sampler, const struct process *root)
@@ -58,15 +75,13 @@ struct sample *sampler__take(struct sampler *sampler, struct tree *tree)
 {
 	const struct process *root = tree__root(tree);
 	struct sample *sample = sample__new(now_s() - sampler->started_s);
+	struct duties duties = duties_of(sampler, tree);
 	sampler__read_name(sampler, root);
 	sample->name = sampler->name;
 	sample->pid = root->pid;
-	books__fill(&sampler->books, tree, sampler__is_hurried(sampler), sample);
+	books__fill(&sampler->books, tree, &duties, sample);
 	/* At uneven intervals, so that the samples do not keep step with a cycle of the job's. */
-	sampler->sample_due_s = now_s() + (sampler->is_near_limit         ? 0.15
-	                                   : is_young(sampler, OPENING_S) ? 0.35
-	                                                                  : 0.8) *
-	                                          g_random_double_range(0.75, 1.25);
+	sampler->sample_due_s = now_s() + duties.period_s * g_random_double_range(0.75, 1.25);
 	return sample;
 }
 
@@ -79,7 +94,7 @@ static void begin_census(struct sampler *sampler, struct tree *tree)
 		tracee__begin_census(tracee);
 		g_ptr_array_add(censuses, tracee->terrain.census);
 	}
-	census__choose(censuses);
+	census__choose(censuses, duties_of(sampler, tree).census_s);
 	sampler->in_census = true;
 	sampler->census_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
 	sampler->sample_due_s = now_s() + 1;
@@ -103,15 +118,13 @@ static struct sample *work(struct sampler *sampler, struct tree *tree)
 		tree__update(tree);
 		if (tree->has_ended)
 			return NULL;
-		if (now_s() < sampler->census_due_s)
+		toolkit__measure_load(tree->toolkit);
+		if (tree->is_resting || now_s() < sampler->census_due_s)
 			return sampler__take(sampler, tree);
 		begin_census(sampler, tree);
 	}
 	if (continue_census(sampler, tree)) {
-		double duty = is_young(sampler, OPENING_S)    ? OPENING_DUTY
-		              : is_young(sampler, SETTLING_S) ? SETTLING_DUTY
-		              : sampler__is_hurried(sampler)  ? HURRIED_DUTY
-		                                              : CENSUS_DUTY;
+		double duty = duties_of(sampler, tree).census;
 
 		sampler->in_census = false;
 		sampler->census_due_s = now_s() + sampler->census_cpu_s * (1 / duty - 1);

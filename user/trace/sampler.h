@@ -20,7 +20,9 @@ struct sample *sampler__work(struct sampler *sampler, struct tree *tree);
 void sampler__hurry(struct sampler *sampler);
 bool sampler__is_hurried(const struct sampler *sampler);
 /* Puts the next sample off, if this one and its analysis took long. */
-void sampler__pace(struct sampler *sampler, double cpu_s);
+void sampler__pace(struct sampler *sampler, const struct tree *tree, double cpu_s);
+/* Starts over as at the attach. */
+void sampler__open(struct sampler *sampler);
 /* When there will be work again. */
 double sampler__due_s(const struct sampler *sampler);
 /* Takes a sample now, without waiting for a census. */

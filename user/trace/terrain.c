@@ -22,12 +22,12 @@ void terrain__init(struct terrain *terrain, const struct process *process)
 
 void terrain__clear(struct terrain *terrain)
 {
-	g_array_unref(terrain->mounts);
-	g_hash_table_unref(terrain->rooms);
-	census__free(terrain->census);
-	maps__free(terrain->older[0]);
-	maps__free(terrain->older[1]);
-	maps__free(terrain->maps);
+	g_clear_pointer(&terrain->mounts, g_array_unref);
+	g_clear_pointer(&terrain->rooms, g_hash_table_unref);
+	g_clear_pointer(&terrain->census, census__free);
+	g_clear_pointer(&terrain->older[0], maps__free);
+	g_clear_pointer(&terrain->older[1], maps__free);
+	g_clear_pointer(&terrain->maps, maps__free);
 }
 
 void terrain__refresh(struct terrain *terrain)

@@ -16,6 +16,7 @@ struct terrain {
 };
 
 void terrain__init(struct terrain *terrain, const struct process *process);
+/* Leaves it without maps, as it is while the job rests. It may be cleared again. */
 void terrain__clear(struct terrain *terrain);
 /* After the process's exit, it stays as it was last seen. */
 void terrain__refresh(struct terrain *terrain);

@@ -12,40 +12,51 @@ static bool has(const struct tracee *tracee, function_set set)
 	return probes__available(tracee->probes) & set;
 }
 
-static char *variable(const struct tracee *tracee, const char *name)
+static void read_environment(struct tracee *tracee, const struct maps *maps)
 {
-	return environment__get(catalog__modules(tracee->toolkit->catalog), tracee->process,
-	                        tracee->terrain.maps, name);
-}
-
-static void read_environment(struct tracee *tracee)
-{
-	g_autofree char *rank = variable(tracee, "RANK"), *visible = NULL;
+	struct modules *modules = catalog__modules(tracee->code->catalog);
+	g_autofree char *rank = environment__get(modules, tracee->process, maps, "RANK"),
+			*visible = NULL;
 	gint64 number;
 
 	tracee->rank = rank && g_ascii_string_to_signed(rank, 10, 0, INT32_MAX, &number, NULL)
 	                       ? (int)number
 	                       : -1;
-	if (!has(tracee, functions__of_family(FAMILY_CUDA)))
+	if (tracee->is_resting)
+		tracee->has_gpu_driver = sites__has_gpu_driver(maps);
+	if (!tracee->has_gpu_driver && !has(tracee, functions__of_family(FAMILY_CUDA)))
 		return;
 	nvml__load(&tracee->toolkit->nvml);
-	visible = variable(tracee, "CUDA_VISIBLE_DEVICES");
+	visible = environment__get(modules, tracee->process, maps, "CUDA_VISIBLE_DEVICES");
 	gpus__set_visible(&tracee->gpus, visible);
 }
 
-static void place_probes(struct tracee *tracee)
+static void find_python(struct tracee *tracee, const struct maps *maps)
 {
-	const struct python_runtime *python =
-		resolver__python(tracee->resolver, tracee->terrain.maps);
+	const struct python_runtime *python = resolver__python(tracee->resolver, maps);
 
 	tracee->has_unknown_python = python->is_present && !python->layout;
 	tracee->terrain.pool_bytes = python->pool_bytes;
 	if (python->layout)
 		probes__shared(tracee->probes)->python = python->layout->offsets;
-	probes__refresh(tracee->probes, tracee->toolkit->sites, tracee->terrain.maps);
 }
 
-struct tracee *tracee__new(struct toolkit *toolkit, const struct process *process, bool is_exact)
+static void place_probes(struct tracee *tracee)
+{
+	find_python(tracee, tracee->terrain.maps);
+	probes__refresh(tracee->probes, tracee->code->sites, tracee->terrain.maps);
+}
+
+static void look_at_code(struct tracee *tracee)
+{
+	const struct maps *code = resolver__maps(tracee->resolver);
+
+	find_python(tracee, code);
+	read_environment(tracee, code);
+}
+
+struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
+                           const struct process *process)
 {
 	struct probes *probes = probes__new(toolkit->kernel, &toolkit->prices, process);
 	struct tracee *tracee;
@@ -54,16 +65,45 @@ struct tracee *tracee__new(struct toolkit *toolkit, const struct process *proces
 		return NULL;
 	tracee = g_new0(struct tracee, 1);
 	tracee->toolkit = toolkit;
+	tracee->code = code;
 	tracee->process = process;
 	tracee->probes = probes;
-	tracee->resolver = resolver__new(toolkit->catalog, process, kernel__teach, toolkit->kernel);
+	tracee->resolver = resolver__new(code->catalog, process, kernel__teach, toolkit->kernel);
 	tracee->survivors = array_of(struct survivor);
-	terrain__init(&tracee->terrain, process);
 	gpus__init(&tracee->gpus, process, &toolkit->nvml, probes__shared(probes));
-	place_probes(tracee);
-	read_environment(tracee);
-	tracee->collector = collector__new(&tracee->terrain, probes, tracee->resolver, is_exact);
+	tracee__rest(tracee);
+	look_at_code(tracee);
 	return tracee;
+}
+
+void tracee__wake(struct tracee *tracee, bool is_exact)
+{
+	tracee->is_resting = false;
+	terrain__init(&tracee->terrain, tracee->process);
+	place_probes(tracee);
+	read_environment(tracee, tracee->terrain.maps);
+	collector__free(tracee->collector);
+	tracee->collector =
+		collector__new(&tracee->terrain, tracee->probes, tracee->resolver, is_exact);
+}
+
+void tracee__rest(struct tracee *tracee)
+{
+	tracee->is_resting = true;
+	collector__free(tracee->collector);
+	tracee->collector = collector__new_idle(tracee->probes, tracee->resolver);
+	g_clear_pointer(&tracee->roll, g_array_unref);
+	g_array_set_size(tracee->survivors, 0);
+	terrain__clear(&tracee->terrain);
+}
+
+void tracee__note_new_code(struct tracee *tracee)
+{
+	if (!tracee->is_resting)
+		return;
+	tracee->layout = ++probes__shared(tracee->probes)->layout;
+	resolver__refresh(tracee->resolver);
+	look_at_code(tracee);
 }
 
 void tracee__free(struct tracee *tracee)
@@ -89,7 +129,7 @@ static void refresh(struct tracee *tracee)
 	terrain__refresh(&tracee->terrain);
 	place_probes(tracee);
 	collector__apply(tracee->collector);
-	read_environment(tracee);
+	read_environment(tracee, tracee->terrain.maps);
 }
 
 void tracee__follow_loader(struct tracee *tracee)
@@ -131,7 +171,7 @@ void tracee__begin_census(struct tracee *tracee)
 
 static const char *trouble_of(const struct tracee *tracee)
 {
-	if (probes__trouble(tracee->probes))
+	if (!tracee->is_resting && probes__trouble(tracee->probes))
 		return probes__trouble(tracee->probes);
 	if (tracee->has_unknown_python)
 		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
@@ -153,7 +193,8 @@ void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct proce
 		survivors__check(tracee->survivors, tracee->roll, &tracee->terrain);
 		g_clear_pointer(&tracee->roll, g_array_unref);
 	}
-	tracked__to_holdings(&tracked, out->tracked);
+	if (!tracee->is_resting)
+		tracked__to_holdings(&tracked, out->tracked);
 	survivors__to_holdings(tracee->survivors, out->survivors);
 	gpus__describe(&tracee->gpus, tracee->collector, out, sample);
 	holdings__normalize(out->tracked);

@@ -1,18 +1,26 @@
 /* One process with probes, and its part of each sample. */
 #pragma once
 
+#include "stack/catalog.h"
 #include "trace/gpus.h"
 #include "trace/toolkit.h"
 
+/* Jobs do not share what they have learnt about code, so that it goes when they do. */
+struct code {
+	struct catalog *catalog;
+	struct sites *sites;
+};
+
 struct tracee {
 	struct toolkit *toolkit;
+	const struct code *code;
 	const struct process *process;
 	struct terrain terrain;
 	struct probes *probes;
 	struct resolver *resolver;
 	struct collector *collector;
 	struct gpus gpus;
-	bool has_unknown_python;
+	bool is_resting, has_unknown_python, has_gpu_driver;
 	bool is_mourned; /* its death has been taken note of */
 	int rank;
 	uint32_t layout; /* for which the probes were last placed */
@@ -22,9 +30,15 @@ struct tracee {
 	GArray *roll; /* set from a census's start until it is in a sample */
 };
 
-/* Returns NULL if no more processes can be probed. */
-struct tracee *tracee__new(struct toolkit *toolkit, const struct process *process, bool is_exact);
+/* It starts at rest: only its death is watched for. Returns NULL if every slot is taken. */
+struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
+                           const struct process *process);
 void tracee__free(struct tracee *tracee);
+
+void tracee__wake(struct tracee *tracee, bool is_exact);
+void tracee__rest(struct tracee *tracee);
+/* At rest no probe reports the loader's work, and the ledger has to. */
+void tracee__note_new_code(struct tracee *tracee);
 
 /* Probes the libraries that have been loaded since the last call. */
 void tracee__follow_loader(struct tracee *tracee);

@@ -4,6 +4,9 @@
 #include "target/ledger.h"
 #include "trace/tracee.h"
 
+/* In one job. As many slots again stay free, so that each rests between two processes. */
+#define MOST_TRACEES 128
+
 /* One process. Its memory is counted even when there is no room for its probes. */
 struct kin {
 	struct process *process;
@@ -22,7 +25,9 @@ struct kin {
 
 struct tree {
 	struct toolkit *toolkit;
-	bool is_exact;
+	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
+	bool is_exact, is_resting;
+	struct code code;
 	uint32_t job;
 	GPtrArray *kin, *tracees;     /* the root first */
 	GHashTable *candidates;       /* pids that were seen once */
@@ -31,12 +36,16 @@ struct tree {
 	bool has_ended;
 };
 
-/* Takes the root over. */
-void tree__init(struct tree *tree, struct toolkit *toolkit, struct process *root, bool is_exact);
+/* Takes the root over, for which a slot must be free. The caller sets the fields above code. */
+void tree__init(struct tree *tree, struct process *root);
 void tree__clear(struct tree *tree);
 
 /* When the root has ended, it is kept, so that what it left can still be read. */
 void tree__update(struct tree *tree);
+void tree__set_resting(struct tree *tree, bool is_resting);
+/* Shares the job's room in the kernel's tables out among its processes. */
+void tree__limit_entries(const struct tree *tree, int64_t most_entries);
+
 const struct process *tree__root(const struct tree *tree);
 struct tracee *tree__find(const struct tree *tree, uint32_t generation);
 void tree__count_drops(const struct tree *tree, struct expenses *expenses);

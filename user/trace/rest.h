@@ -1,0 +1,14 @@
+/* Decides when a job that the agent watches needs probes, and when its totals will do. */
+#pragma once
+
+#include "analysis/report.h"
+
+struct rest {
+	bool is_resting;
+	double changed_s, steady_s; /* since when; the second is 0 while it is not */
+	int64_t high_bytes;         /* the most that it has had while it was known to be healthy */
+	int false_alarms;           /* in a row */
+};
+
+/* To be called after each analysis. Returns whether is_resting has changed. */
+bool rest__decide(struct rest *rest, const struct report *report, double now);
