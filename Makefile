@@ -11,7 +11,7 @@ export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
 VENV    := $(MEMTRACE_CACHE)/venv/bin
 SITE_PACKAGES = $(wildcard $(MEMTRACE_CACHE)/venv/lib/python3*/site-packages)
 
-PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib
+PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib libmicrohttpd libacl
 INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
 	     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 USER_FLAGS = -std=gnu11 $(WARN) $(INCLUDES)

@@ -16,7 +16,7 @@ for step in range(1300):
     kept.append(bytearray(10_000))
     time.sleep(0.01)
 """
-WARM_UP_ONLY = LEAK_AND_EXIT.replace("1300", "900") + "time.sleep(21)"
+WARM_UP_ONLY = LEAK_AND_EXIT.replace("1300", "900") + "time.sleep(25)"
 pytestmark = pytest.mark.usefixtures("children")
 
 

@@ -135,17 +135,20 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	g_autofree struct point *points = g_new(struct point, history->len);
 	struct censuses all = {0};
 	double now = history__latest(history)->at_s, later_s = now;
+	int without = 0;
 
 	for (size_t i = history->len; i--;) {
 		const struct sample *sample = history->pdata[i];
 		const struct process_sample *process = sample__process(sample, generation);
 		size_t at = history->len - 1 - all.count;
 
+		without += !process || !process->heap;
 		if (!process || !process->heap)
 			continue;
 		/* The job has rested since, and what came before says nothing about now. */
-		if (later_s - sample->at_s > fmax(LEAST_STALE_S, now - later_s))
+		if (without > 2 && later_s - sample->at_s > fmax(LEAST_STALE_S, now - later_s))
 			break;
+		without = 0;
 		later_s = points[at].at_s = sample->at_s;
 		heaps[at] = process->heap;
 		all = (struct censuses){all.count + 1, heaps + at, points + at};

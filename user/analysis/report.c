@@ -48,6 +48,21 @@ const struct resource *report__resource(const struct report *report, int gpu)
 	return NULL;
 }
 
+const struct finding *report__culprit(const struct report *report, int gpu)
+{
+	const struct finding *largest = NULL;
+
+	array_for_each (struct finding, finding, report->findings) {
+		if (finding->kind == KIND_FILE_CACHE ||
+		    (gpu != ANY_RESOURCE && finding->gpu != gpu))
+			continue;
+		if (finding->stack && finding->stack->site)
+			return finding;
+		largest = largest ?: finding;
+	}
+	return largest;
+}
+
 double resource__bytes_per_s(const struct resource *resource)
 {
 	double explained_per_s = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;

@@ -117,6 +117,11 @@ void report__free(struct report *report);
 /* gpu is -1 for the host. Returns NULL for a GPU that is not in use. */
 const struct resource *report__resource(const struct report *report, int gpu);
 
+#define ANY_RESOURCE (-2)
+
+/* The largest finding that has a site, or else the largest, but no file cache. Or NULL. */
+const struct finding *report__culprit(const struct report *report, int gpu);
+
 /* The rate to show: a small leak can be sure while the total is still only noise. */
 double resource__bytes_per_s(const struct resource *resource);
 

@@ -12,4 +12,5 @@ int error__set(struct error *error, int code, const char *remedy, const char *fo
 void error__print(const struct error *error);
 
 #define REMEDY_PRIVILEGES                                                                          \
-	"Run it with sudo, or give the container CAP_SYS_ADMIN and CAP_SYS_PTRACE."
+	"Run it with sudo, or give the container CAP_SYS_ADMIN and CAP_SYS_PTRACE. "               \
+	"`memtrace doctor` checks each requirement."

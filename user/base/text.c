@@ -29,6 +29,13 @@ char *text__printable(const char *raw)
 	return g_string_free(out, false);
 }
 
+json_t *text__to_json(const char *raw)
+{
+	g_autofree char *printable = raw ? text__printable(raw) : NULL;
+
+	return printable ? json_string(printable) : json_null();
+}
+
 const char *text__basename(const char *path)
 {
 	const char *slash = strrchr(path, '/');

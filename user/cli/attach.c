@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
+#include "base/signals.h"
 #include "cli/command.h"
 #include "cli/keeper.h"
 #include "cli/status.h"
@@ -149,23 +150,6 @@ static int trace(struct session *session, struct error *error)
 	return err ?: print_report(session, error);
 }
 
-/* Blocked before any thread starts, so that the signals can only arrive here. */
-static int open_signals(void)
-{
-	static const int taken[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGUSR1, SIGUSR2};
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	for (size_t i = 0; i < G_N_ELEMENTS(taken); i++)
-		sigaddset(&signals, taken[i]);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGTTOU, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	signal(SIGCHLD, SIG_DFL);
-	return signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-}
-
 static int prepare(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
@@ -199,8 +183,8 @@ static int start(struct session *session, struct error *error)
 		                  "%d is memtrace itself", options->pid);
 	err = options->pid ? process__open(options->pid, &root, error) : 0;
 	if (root && process__is_32_bit(root))
-		err = error__set(error, ENOEXEC, "memtrace traces x86-64 programs only.",
-		                 "process %d is a 32-bit program", options->pid);
+		err = error__set(error, ENOEXEC, REMEDY_32_BIT, "process %d is a 32-bit program",
+		                 options->pid);
 	err = err ?: prepare(session, error);
 	if (!err && options->command)
 		err = command__exec(&session->command, session->toolkit.kernel, &root, error);
@@ -252,7 +236,7 @@ int attach__run(const struct options *options)
 	int err = options->command ? command__fork(&session.command, options->command, &error) : 0,
 	    status = STATUS_DONE;
 
-	session.signal_fd = open_signals();
+	session.signal_fd = signals__open();
 	err = err ?: start(&session, &error);
 	if (session.job) {
 		err = trace(&session, &error);

@@ -1,7 +1,11 @@
 /* Chooses the command, and turns its result into an exit status. */
+#include <nss.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "base/version.h"
 #include "cli/attach.h"
+#include "cli/commands.h"
 #include "cli/replay.h"
 #include "cli/status.h"
 
@@ -12,12 +16,38 @@ static void log_debug(const char *domain, GLogLevelFlags level, const char *mess
 		fprintf(stderr, "memtrace: %s\n", message);
 }
 
+static int print_version(int argc, char **argv)
+{
+	(void)argc, (void)argv;
+	puts("memtrace " MEMTRACE_VERSION);
+	return STATUS_DONE;
+}
+
+static const struct {
+	const char *name;
+	int (*run)(int argc, char **argv);
+} commands[] = {
+	{"agent", agent_command__run},
+	{"jobs", jobs__run},
+	{"doctor", doctor__run},
+	{"--version", print_version},
+};
+
 int main(int argc, char **argv)
 {
 	struct options options;
 	struct error error;
 
 	g_log_set_handler(NULL, G_LOG_LEVEL_DEBUG, log_debug, NULL);
+#ifdef STATIC_BUILD
+	/* Any other source of names is a library of the host's, built for another glibc. */
+	__nss_configure_lookup("passwd", "files");
+	__nss_configure_lookup("group", "files");
+	__nss_configure_lookup("initgroups", "files");
+#endif
+	for (size_t i = 0; argc > 1 && i < G_N_ELEMENTS(commands); i++)
+		if (!strcmp(argv[1], commands[i].name))
+			return commands[i].run(argc - 1, argv + 1);
 	if (options__parse(argc, argv, &options, &error)) {
 		error__print(&error);
 		return STATUS_USAGE;

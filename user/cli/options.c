@@ -13,6 +13,9 @@ const char options_help[] =
 	"Usage: memtrace -p PID [OPTIONS] [INTERVAL [COUNT]]\n"
 	"       memtrace [OPTIONS] [INTERVAL [COUNT]] -- COMMAND...\n"
 	"       memtrace report FILE [--format FORMAT] [--from TIME] [--to TIME]\n"
+	"       memtrace agent [OPTIONS]     watch every training job on this host\n"
+	"       memtrace jobs [--json]       list the jobs that the agent has watched\n"
+	"       memtrace doctor [-p PID]     check what works here, and how to fix the rest\n"
 	"\n"
 	"Traces a job and its descendants, and reports whether its memory grows, how fast, at which\n"
 	"line, and when it will reach the limit. Reports come every INTERVAL (5s), COUNT times or\n"
@@ -32,6 +35,7 @@ const char options_help[] =
 	"  --report-file FILE      write the reports to FILE instead of printing them\n"
 	"  --top N                 findings in a text report (5)\n"
 	"  -h, --help              show this text\n"
+	"  --version               show the version\n"
 	"\n"
 	"For report:\n"
 	"  --format FORMAT         text, json, html, folded or pprof\n"
@@ -87,8 +91,8 @@ static const struct option replay_options[] = {
 	{0},
 };
 
-static int parse_count(const char *name, const char *text, int most, int *count,
-                       struct error *error)
+int options__parse_count(const char *name, const char *text, int most, int *count,
+                         struct error *error)
 {
 	g_autofree char *bare = g_strstrip(g_strdup(text));
 	guint64 number;
@@ -125,13 +129,24 @@ static int parse_format(const char *text, const struct format **format, struct e
 	                  "--format does not know '%s'", text);
 }
 
-static int parse_links(const char *text, enum link_kind *kind, struct error *error)
+int options__parse_links(const char *text, enum link_kind *kind, struct error *error)
 {
 	for (*kind = 0; *kind < LINK_KINDS; ++*kind)
 		if (!strcmp(text, link_kind_names[*kind]))
 			return 0;
 	return error__set(error, EINVAL, "Choose session, multi or perf.",
 	                  "--links does not know '%s'", text);
+}
+
+int options__refuse(int option, const char *word, struct error *error)
+{
+	if (option == ':')
+		return error__set(error, EINVAL, SEE_HELP, "%s needs a value", word);
+	if (option == -1)
+		return error__set(error, EINVAL, SEE_HELP, "'%s' is one argument too many", word);
+	if (optopt > 0 && optopt < DURATION)
+		return error__set(error, EINVAL, SEE_HELP, "there is no option -%c", optopt);
+	return error__set(error, EINVAL, SEE_HELP, "there is no option %s", word);
 }
 
 static int take_option(int option, const char *word, struct options *options, struct error *error)
@@ -143,7 +158,7 @@ static int take_option(int option, const char *word, struct options *options, st
 				error, EINVAL,
 				"Give the job's main process; its descendants are traced too.",
 				"-p is given twice");
-		return parse_count("the pid", optarg, 1 << 22, &options->pid, error);
+		return options__parse_count("the pid", optarg, 1 << 22, &options->pid, error);
 	case 'h':
 		options->wants_help = true;
 		return 0;
@@ -170,7 +185,7 @@ static int take_option(int option, const char *word, struct options *options, st
 		options->report_file = optarg;
 		return 0;
 	case TOP:
-		return parse_count("--top", optarg, INT32_MAX, &options->top, error);
+		return options__parse_count("--top", optarg, INT32_MAX, &options->top, error);
 	case OVERHEAD:
 		if (units__parse_percent(optarg, &options->budget) && options->budget > 0 &&
 		    options->budget <= 1)
@@ -182,16 +197,12 @@ static int take_option(int option, const char *word, struct options *options, st
 		options->is_exact = true;
 		return 0;
 	case MAX_BLOCKS:
-		return parse_count("--max-blocks", optarg, 1 << 27, &options->max_blocks, error);
+		return options__parse_count("--max-blocks", optarg, 1 << 27, &options->max_blocks,
+		                            error);
 	case LINKS:
-		return parse_links(optarg, &options->newest_link, error);
-	case ':':
-		return error__set(error, EINVAL, SEE_HELP, "%s needs a value", word);
+		return options__parse_links(optarg, &options->newest_link, error);
 	default:
-		if (optopt > 0 && optopt < DURATION)
-			return error__set(error, EINVAL, SEE_HELP, "there is no option -%c",
-			                  optopt);
-		return error__set(error, EINVAL, SEE_HELP, "there is no option %s", word);
+		return options__refuse(option, word, error);
 	}
 }
 
@@ -211,7 +222,8 @@ static int finish_trace(int argc, char **argv, struct options *options, struct e
 	if (optind < argc)
 		err = parse_time("INTERVAL", argv[optind++], &options->interval_s, error);
 	if (!err && optind < argc)
-		err = parse_count("COUNT", argv[optind++], INT32_MAX, &options->count, error);
+		err = options__parse_count("COUNT", argv[optind++], INT32_MAX, &options->count,
+		                           error);
 	if (!options->max_blocks)
 		options->max_blocks = options->is_exact ? 1 << 21 : 1 << 17;
 	return err;
@@ -260,7 +272,6 @@ int options__parse(int argc, char **argv, struct options *options, struct error 
 		return err;
 	err = (is_replay ? finish_replay : finish_trace)(argc, argv, options, error);
 	if (!err && optind < argc)
-		err = error__set(error, EINVAL, SEE_HELP, "'%s' is one argument too many",
-		                 argv[optind]);
+		err = options__refuse(-1, argv[optind], error);
 	return err;
 }

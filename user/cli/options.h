@@ -26,3 +26,10 @@ struct options {
 extern const char options_help[];
 
 int options__parse(int argc, char **argv, struct options *options, struct error *error);
+
+/* For the other commands too. */
+int options__parse_count(const char *name, const char *text, int most, int *count,
+                         struct error *error);
+int options__parse_links(const char *text, enum link_kind *kind, struct error *error);
+/* Explains what getopt_long() returned for a word; -1 means that the word was left over. */
+int options__refuse(int option, const char *word, struct error *error);

@@ -7,7 +7,6 @@
 
 #include "probes.skel.h"
 
-#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define BATCH_SIZE 2048
 /* Without a governor, new stacks come as fast as the target can make them. */
 #define EXACT_RING_BYTES    (128 << 20)
@@ -103,11 +102,8 @@ int kernel__load(const struct kernel_opts *opts, struct kernel **out, struct err
 	int err;
 
 	if (access(KERNEL_BTF, R_OK))
-		return error__set(
-			error, ENOENT,
-			"Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as those of current "
-			"distributions are. In a container, mount /sys.",
-			"this kernel has no BTF at " KERNEL_BTF);
+		return error__set(error, ENOENT, REMEDY_BTF,
+		                  "this kernel has no BTF at " KERNEL_BTF);
 	libbpf_set_print(print_libbpf);
 	kernel = g_new0(struct kernel, 1);
 	kernel->opts = *opts;

@@ -5,6 +5,11 @@
 #include "probe/hazard.h"
 #include "probe/link.h"
 
+#define KERNEL_BTF "/sys/kernel/btf/vmlinux"
+#define REMEDY_BTF                                                                                 \
+	"Use a kernel built with CONFIG_DEBUG_INFO_BTF=y, as those of current "                    \
+	"distributions are. In a container, mount /sys."
+
 struct kernel;
 
 struct kernel_opts {

@@ -8,13 +8,6 @@
 
 #define SCHEMA 1
 
-static json_t *text(const char *raw)
-{
-	g_autofree char *printable = raw ? text__printable(raw) : NULL;
-
-	return printable ? json_string(printable) : json_null();
-}
-
 static json_t *whole(double number)
 {
 	return json_integer(llround(number));
@@ -27,14 +20,14 @@ static json_t *rounded(double number, double steps)
 
 static json_t *place_of(const struct frame *frame)
 {
-	json_t *object = json_pack("{so}", "function", text(frame->function));
+	json_t *object = json_pack("{so}", "function", text__to_json(frame->function));
 
 	if (frame->file)
-		json_object_set_new(object, "file", text(frame->file));
+		json_object_set_new(object, "file", text__to_json(frame->file));
 	if (frame->line)
 		json_object_set_new(object, "line", json_integer(frame->line));
 	if (frame->module) {
-		json_object_set_new(object, "module", text(text__basename(frame->module)));
+		json_object_set_new(object, "module", text__to_json(text__basename(frame->module)));
 		json_object_set_new(object, "address", json_integer((json_int_t)frame->address));
 	}
 	return object;
@@ -46,7 +39,7 @@ static void add_stack(json_t *object, const struct stack *stack)
 	       *site = stack && stack->site ? place_of(stack->site) : json_null();
 
 	if (stack && stack->site_source)
-		json_object_set_new(site, "source", text(stack->site_source));
+		json_object_set_new(site, "source", text__to_json(stack->site_source));
 	for (size_t i = 0; stack && i < stack->depth; i++) {
 		json_t *frame = json_pack("{ss}", "lang",
 		                          stack->frames[i]->is_python ? "python" : "native");
@@ -97,8 +90,8 @@ static json_t *finding_of(const struct finding *finding)
 		"whole_stack_share", rounded(finding->whole_stack_share, 1e4),
 		"block_bytes", or_null(finding->block_bytes),
 		"remaining_bytes", or_null(finding->room_bytes),
-		"file", text(finding->file),
-		"advice", text(finding->advice));
+		"file", text__to_json(finding->file),
+		"advice", text__to_json(finding->advice));
 	/* clang-format on */
 	add_stack(object, finding->stack);
 	return object;
@@ -114,7 +107,7 @@ static json_t *resource_of(const struct resource *resource)
 		"growing", resource->is_growing,
 		"used_bytes", (json_int_t)resource->used_bytes,
 		"limit_bytes", or_null((double)limit->bytes),
-		"limit_kind", text(limit->bytes ? limit_names[limit->kind] : NULL),
+		"limit_kind", text__to_json(limit->bytes ? limit_names[limit->kind] : NULL),
 		"seconds_to_limit", or_null(resource->seconds_to_limit),
 		"growth_bytes_per_s", whole(resource->growth_bytes_per_s),
 		"unexplained_bytes_per_s", whole(resource->unexplained_bytes_per_s));
@@ -186,11 +179,12 @@ static void add_deaths(json_t *root, const struct report *report)
 		json_array_append_new(deaths, death_of(death));
 	json_object_set_new(root, "deaths", deaths);
 	if (report->death)
-		json_object_set_new(
-			root, "post_mortem",
-			json_pack("{so so so so}", "cause", text(cause_names[report->cause]),
-		                  "summary", text(story), "spike_bytes",
-		                  or_null(report->spike_bytes), "death", death_of(report->death)));
+		json_object_set_new(root, "post_mortem",
+		                    json_pack("{so so so so}", "cause",
+		                              text__to_json(cause_names[report->cause]), "summary",
+		                              text__to_json(story), "spike_bytes",
+		                              or_null(report->spike_bytes), "death",
+		                              death_of(report->death)));
 }
 
 json_t *output__to_json(const struct report *report, const struct output_opts *opts)
@@ -204,7 +198,7 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 	array_for_each (struct resource, resource, report->resources)
 		json_array_append_new(resources, resource_of(resource));
 	ptr_array_for_each (char, note, report->notes)
-		json_array_append_new(notes, text(note));
+		json_array_append_new(notes, text__to_json(note));
 	array_for_each (struct process_sample, process, report->latest->processes)
 		json_array_append_new(pids, json_integer(process->pid));
 	/* clang-format off */
@@ -214,8 +208,8 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 		"elapsed_s", rounded(opts->elapsed_s, 10),
 		"verdict", verdict_names[report->verdict],
 		"observed_s", rounded(report->observed_s, 10),
-		"waiting_for", text(report->waiting_for),
-		"job", "name", text(report->latest->name), "pid", report->latest->pid, "pids", pids,
+		"waiting_for", text__to_json(report->waiting_for),
+		"job", "name", text__to_json(report->latest->name), "pid", report->latest->pid, "pids", pids,
 		"resources", resources,
 		"findings", findings,
 		"overhead", "lost_s", rounded(expenses->lost_s, 1e3),
@@ -228,7 +222,7 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 		"notes", notes);
 	/* clang-format on */
 	if (opts->is_final)
-		json_object_set_new(root, "ending", text(opts->ending));
+		json_object_set_new(root, "ending", text__to_json(opts->ending));
 	add_deaths(root, report);
 
 	if ((opts->is_final && opts->is_exact) || report->cause)

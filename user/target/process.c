@@ -119,6 +119,7 @@ static int read_identity(struct process *process, struct error *error)
 
 static int open_files(struct process *process, struct error *error)
 {
+	struct stat status;
 	char path[32];
 	int err, mem_errno;
 
@@ -137,6 +138,7 @@ static int open_files(struct process *process, struct error *error)
 		return err;
 	if (process->mem_fd < 0)
 		return explain_open_failure(process->pid, mem_errno, error);
+	process->owner = fstat(process->mem_fd, &status) ? 0 : status.st_uid;
 	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
 	process->root_fd = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	process->mounts_fd = openat(process->proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
@@ -331,7 +333,7 @@ int process__open_file(const struct process *process, const char *path)
 		.resolve = RESOLVE_NO_MAGICLINKS |
 	                   (path[0] == '/' ? RESOLVE_IN_ROOT : RESOLVE_BENEATH),
 	};
-	int own_gid, own_uid, fd;
+	int own_gid, own_uid, fd = -EPERM;
 
 	if (base < 0)
 		base = fcntl(path[0] == '/' ? process->root_fd : process->cwd_fd, F_DUPFD_CLOEXEC,
@@ -341,7 +343,9 @@ int process__open_file(const struct process *process, const char *path)
 	/* The target chooses these names, and must not read root's files through a report. */
 	own_gid = setfsgid(process->gid);
 	own_uid = setfsuid(process->uid);
-	fd = process__reopen_regular((int)syscall(SYS_openat2, base, path, &how, sizeof(how)));
+	if ((uid_t)setfsuid(-1) == process->uid && (gid_t)setfsgid(-1) == process->gid)
+		fd = process__reopen_regular(
+			(int)syscall(SYS_openat2, base, path, &how, sizeof(how)));
 	setfsuid(own_uid);
 	setfsgid(own_gid);
 	return fd;

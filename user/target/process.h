@@ -11,6 +11,7 @@ struct process {
 	uint32_t generation; /* unique within this run of memtrace */
 	uid_t uid;
 	gid_t gid;
+	uid_t owner; /* who may read its memory: root, if it has changed its privileges */
 	uint64_t start_stack;
 	uint64_t start_brk;
 	uint64_t started_ticks; /* since the boot */
@@ -37,6 +38,8 @@ bool process__is_alive(const struct process *process);
 
 /* /proc shows nothing through a thread that has exited, so this moves on to one that lives. */
 void process__follow_threads(struct process *process);
+
+#define REMEDY_32_BIT "memtrace traces x86-64 programs only. Run a 64-bit build of it."
 
 static inline bool process__is_32_bit(const struct process *process)
 {

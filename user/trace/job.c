@@ -136,6 +136,7 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	job->may_rest = job->rest.is_resting = opts->may_rest;
 	job->tree = (struct tree){.toolkit = toolkit,
 	                          .cgroup = opts->cgroup,
+	                          .owner = opts->reader,
 	                          .is_exact = opts->is_exact,
 	                          .is_resting = opts->may_rest};
 	tree__init(&job->tree, root);
@@ -445,6 +446,11 @@ double job__work(struct job *job, bool may_sample)
 bool job__is_resting(const struct job *job)
 {
 	return job->tree.is_resting;
+}
+
+const struct process *job__root(const struct job *job)
+{
+	return tree__root(&job->tree);
 }
 
 bool job__has_ended(const struct job *job)

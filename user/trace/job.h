@@ -9,8 +9,9 @@ struct job;
 struct job_opts {
 	double budget; /* the share of its running time that the job may lose */
 	bool is_exact;
-	double warm_up_s;   /* what is seen before does not count */
-	bool may_rest;      /* it has probes only while it seems to grow */
+	double warm_up_s; /* what is seen before does not count */
+	uid_t reader;  /* who gets the results, and must not learn about other users' processes */
+	bool may_rest; /* it has probes only while it seems to grow */
 	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
 };
 
@@ -25,6 +26,7 @@ void job__enlist(const struct job *job, const struct process *process);
 /* As in struct member. */
 uint32_t job__id(const struct job *job);
 
+/* Each ignores the events of other jobs. */
 void job__on_stack(struct job *job, const struct stack_event *event);
 
 void job__on_relic(const struct job *job, const struct relic *relic);
@@ -42,6 +44,7 @@ double job__work(struct job *job, bool may_sample);
 bool job__is_resting(const struct job *job);
 /* Whether a window is slowing the job. Nothing that may block should be done then. */
 bool job__is_slowed(const struct job *job);
+const struct process *job__root(const struct job *job);
 bool job__has_ended(const struct job *job);
 double job__started_s(const struct job *job);
 

@@ -24,8 +24,9 @@ static struct kin *new_kin(struct tree *tree, struct process *process, bool is_r
 	struct kin *kin = g_new0(struct kin, 1);
 
 	kin->process = process;
-	if (is_root || (tree->tracees->len < MOST_TRACEES &&
-	                kernel__free_slots(tree->toolkit->kernel) > KEPT_SLOTS))
+	if (is_root ||
+	    ((!tree->owner || process->owner == tree->owner) && tree->tracees->len < MOST_TRACEES &&
+	     kernel__free_slots(tree->toolkit->kernel) > KEPT_SLOTS))
 		kin->tracee = tracee__new(tree->toolkit, &tree->code, process);
 	if (kin->tracee)
 		g_ptr_array_add(tree->tracees, kin->tracee);

@@ -26,6 +26,7 @@ struct kin {
 struct tree {
 	struct toolkit *toolkit;
 	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
+	uid_t owner;        /* only this user's processes are looked into, unless it is root */
 	bool is_exact, is_resting;
 	struct code code;
 	uint32_t job;

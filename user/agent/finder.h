@@ -1,0 +1,22 @@
+/* Looks through the host's processes, or one cgroup's, for those that the rules match. */
+#pragma once
+
+#include "agent/rules.h"
+#include "probe/kernel.h"
+
+struct finder;
+
+struct finder *finder__new(const struct kernel *kernel);
+void finder__free(struct finder *finder);
+
+/* Lists the processes that are due for a look. */
+void finder__scan(struct finder *finder, const struct config *config);
+/* Whether some that were listed have not been looked at yet. */
+bool finder__has_more(const struct finder *finder);
+/*
+ * Looks at them for a few milliseconds at most. Returns the eldest ancestor of one that matches
+ * and is in no job, or NULL. The caller frees it.
+ */
+struct process *finder__next(struct finder *finder, const struct config *config);
+/* Makes every process due, since the rules have changed. */
+void finder__forget(struct finder *finder);

@@ -1,0 +1,324 @@
+#include "agent/metrics.h"
+
+#include <fcntl.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "base/version.h"
+
+#define MAX_LABEL_CHARACTERS 256
+#define MOST_KILLS           64
+#define KILL_SHOWN_S         900.0
+#define COUNT_PERIOD_S       30.0
+
+enum metric {
+	USED,
+	LIMIT,
+	GROWTH,
+	UNEXPLAINED,
+	GROWING,
+	TIME_TO_LIMIT,
+	FINDING,
+	PROCESSES,
+	UNTRACED,
+	PROBED,
+	JOB_LOST,
+	KILL_TIME,
+	KILLS,
+	JOBS,
+	FOUND,
+	LOST,
+	DROPPED,
+	ENTRIES,
+	STORED,
+	REMOVED,
+	FAILURES,
+	RELOADED,
+	UPDATED,
+	BUILD,
+	CPU,
+	RESIDENT,
+	DESCRIPTORS,
+	METRICS,
+};
+
+/* A name that ends in _total is a counter's. */
+/* clang-format off */
+static const struct {
+	const char *name, *help;
+} families[METRICS] = {
+	[USED] = {"memtrace_memory_used_bytes", "What the job uses of the resource."},
+	[LIMIT] = {"memtrace_memory_limit_bytes", "The nearest limit on the resource."},
+	[GROWTH] = {"memtrace_memory_growth_bytes_per_second", "The current trend of its use."},
+	[UNEXPLAINED] = {"memtrace_memory_unexplained_bytes_per_second",
+		"The part of the trend that no finding explains."},
+	[GROWING] = {"memtrace_memory_growing", "1 if the verdict on the resource is growing."},
+	[TIME_TO_LIMIT] = {"memtrace_memory_time_to_limit_seconds",
+		"An estimate, present only while the limit is being approached."},
+	[FINDING] = {"memtrace_finding_growth_bytes_per_second",
+		"The rate of one of the largest findings, usually an estimate."},
+	[PROCESSES] = {"memtrace_job_processes", "The job's processes."},
+	[UNTRACED] = {"memtrace_job_untraced_processes", "Those of them that can have no stacks."},
+	[PROBED] = {"memtrace_job_probed", "1 while the job has probes, 0 while its totals do."},
+	[JOB_LOST] = {"memtrace_job_lost_seconds_total",
+		"An estimate of the time that memtrace has taken from the job."},
+	[KILL_TIME] = {"memtrace_job_oom_kill_timestamp_seconds",
+		"When a process of the job was OOM-killed. It is shown for 15 minutes."},
+	[KILLS] = {"memtrace_oom_kills_total", "OOM kills of the watched jobs' processes."},
+	[JOBS] = {"memtrace_jobs", "Jobs that are resting, probed, or left out for max_jobs."},
+	[FOUND] = {"memtrace_jobs_found_total", "Jobs that the agent has begun to watch."},
+	[LOST] = {"memtrace_lost_seconds_total", "An estimate of the time taken from all jobs."},
+	[DROPPED] = {"memtrace_dropped_total", "Blocks and stacks for which there was no room."},
+	[ENTRIES] = {"memtrace_map_entries", "Entries in the kernel's tables."},
+	[STORED] = {"memtrace_recordings_bytes", "The size of the state folder."},
+	[REMOVED] = {"memtrace_recordings_removed_total", "Recordings removed for size or age."},
+	[FAILURES] = {"memtrace_recording_failures_total", "Failed writes to the state folder."},
+	[RELOADED] = {"memtrace_config_last_reload_successful", "0 if the last reload was refused."},
+	[UPDATED] = {"memtrace_last_update_timestamp_seconds", "When these figures were made."},
+	[BUILD] = {"memtrace_build_info", "The version, and the kind of probe links in use."},
+	[CPU] = {"process_cpu_seconds_total", "The agent's user and system time."},
+	[RESIDENT] = {"process_resident_memory_bytes", "The agent's memory, with mapped files."},
+	[DESCRIPTORS] = {"process_open_fds", "The agent's open descriptors."},
+};
+/* clang-format on */
+
+struct kill {
+	char *job_id, *labels;
+	double unix_s;
+};
+
+/* Each family's lines, which must stand together. */
+struct page {
+	GString *lines[METRICS];
+};
+
+/* A label without a value is left out, which means the same to Prometheus. */
+static GString *add_label(GString *labels, const char *name, const char *raw)
+{
+	g_autofree char *value = raw && *raw ? text__printable(raw) : NULL;
+	glong excess = value ? g_utf8_strlen(value, -1) - MAX_LABEL_CHARACTERS : 0;
+
+	if (!value)
+		return labels;
+	/* The end of a path says the most. */
+	g_string_append_printf(labels, "%s%s=\"%s", labels->len ? "," : "", name,
+	                       excess > 0 ? "..." : "");
+	for (const char *at = g_utf8_offset_to_pointer(value, MAX(excess, 0)); *at; at++) {
+		if (*at == '"' || *at == '\\')
+			g_string_append_c(labels, '\\');
+		g_string_append_c(labels, *at);
+	}
+	return g_string_append_c(labels, '"');
+}
+
+static GString *job_labels(const struct identity *identity)
+{
+	GString *labels = add_label(g_string_new(NULL), "job_id", identity->id);
+
+	add_label(labels, "user", identity->user);
+	add_label(labels, "command", identity->command);
+	add_label(labels, "container_id", identity->container);
+	add_label(labels, "pod_uid", identity->pod_uid);
+	add_label(labels, "pod_name", identity->pod_name);
+	return add_label(labels, "slurm_job", identity->slurm_job);
+}
+
+static void add_site(GString *labels, const struct stack *stack)
+{
+	const struct frame *site = stack ? stack->site : NULL;
+
+	if (!site)
+		return;
+	add_label(labels, "file", site->file ?: site->module);
+	if (site->line)
+		g_string_append_printf(labels, ",line=\"%d\"", site->line);
+	add_label(labels, "function", site->function);
+}
+
+static void add_finding_labels(GString *labels, const struct finding *finding)
+{
+	g_string_append_printf(labels, ",id=\"%08x\"", finding->id);
+	add_label(labels, "kind", kind_names[finding->kind]);
+	add_label(labels, "space", space_names[finding->space]);
+	add_site(labels, finding->stack);
+}
+
+static void put(const struct page *page, enum metric metric, const char *labels, double value)
+{
+	g_string_append_printf(page->lines[metric], *labels ? "%s{%s} %.15g\n" : "%s%s %.15g\n",
+	                       families[metric].name, labels, value);
+}
+
+static void put_one(const struct page *page, enum metric metric, const char *name,
+                    const char *label, double value)
+{
+	g_autoptr(GString) labels = add_label(g_string_new(NULL), name, label);
+
+	put(page, metric, labels->str, value);
+}
+
+static void put_findings(const struct page *page, const struct report *report, int gpu,
+                         GString *labels, int most)
+{
+	size_t length = labels->len;
+
+	array_for_each (struct finding, finding, report->findings) {
+		if (finding->gpu != gpu || finding->kind == KIND_FILE_CACHE || most-- <= 0)
+			continue;
+		add_finding_labels(g_string_truncate(labels, length), finding);
+		put(page, FINDING, labels->str, (double)llround(finding->bytes_per_s));
+	}
+}
+
+static void put_job(const struct page *page, const struct ward *ward, int most_findings)
+{
+	g_autoptr(GString) labels = job_labels(ward->identity);
+	const struct report *report = job__report(ward->job);
+	size_t length = labels->len;
+	uint32_t untraced;
+
+	if (!report)
+		return;
+	untraced = report->latest->expenses.untraced_processes;
+	put(page, PROCESSES, labels->str, report->latest->processes->len + untraced);
+	put(page, UNTRACED, labels->str, untraced);
+	put(page, PROBED, labels->str, !job__is_resting(ward->job));
+	put(page, JOB_LOST, labels->str, report->latest->expenses.lost_s);
+	array_for_each (struct resource, resource, report->resources) {
+		const char *own =
+			add_label(g_string_truncate(labels, length), "resource", resource->name)
+				->str;
+
+		put(page, USED, own, (double)resource->used_bytes);
+		if (resource->limit.bytes)
+			put(page, LIMIT, own, (double)resource->limit.bytes);
+		put(page, GROWTH, own, (double)llround(resource->growth_bytes_per_s));
+		put(page, UNEXPLAINED, own, (double)llround(resource->unexplained_bytes_per_s));
+		put(page, GROWING, own, resource->is_growing);
+		if (resource->seconds_to_limit)
+			put(page, TIME_TO_LIMIT, own, (double)llround(resource->seconds_to_limit));
+		put_findings(page, report, resource->gpu, labels, most_findings);
+	}
+}
+
+static void clear_kill(void *kill)
+{
+	g_free(((struct kill *)kill)->job_id);
+	g_free(((struct kill *)kill)->labels);
+}
+
+void metrics__init(struct metrics *metrics)
+{
+	*metrics = (struct metrics){.kills = array_of(struct kill)};
+	g_array_set_clear_func(metrics->kills, clear_kill);
+}
+
+void metrics__clear(struct metrics *metrics)
+{
+	g_clear_pointer(&metrics->kills, g_array_unref);
+}
+
+void metrics__note_kill(struct metrics *metrics, struct ward *ward)
+{
+	const struct report *report = job__report(ward->job);
+	const struct finding *culprit;
+	GString *labels;
+
+	if (!ward->oom_unix_s)
+		return;
+	culprit = report__culprit(report, -1);
+	labels = add_label(job_labels(ward->identity), "cause", cause_names[report->cause]);
+	if (report->cause == CAUSE_SPIKE)
+		add_site(labels, report->death->stack);
+	else if (culprit)
+		add_finding_labels(labels, culprit);
+	for (size_t i = metrics->kills->len; i--;)
+		if (!strcmp(g_array_index(metrics->kills, struct kill, i).job_id,
+		            ward->identity->id) ||
+		    (!i && metrics->kills->len == MOST_KILLS))
+			g_array_remove_index(metrics->kills, i);
+	g_array_append_vals(metrics->kills,
+	                    &(struct kill){g_strdup(ward->identity->id),
+	                                   g_string_free(labels, false), ward->oom_unix_s},
+	                    1);
+	ward->oom_unix_s = 0;
+}
+
+static void put_tally(const struct page *page, const struct metrics *metrics)
+{
+	const struct tally *tally = &metrics->tally;
+
+	array_for_each (struct kill, kill, metrics->kills)
+		if (clock_s(CLOCK_REALTIME) < kill->unix_s + KILL_SHOWN_S)
+			put(page, KILL_TIME, kill->labels, (double)llround(kill->unix_s));
+	put_one(page, KILLS, "limit", "cgroup", (double)tally->ends[END_CGROUP_OOM]);
+	put_one(page, KILLS, "limit", "machine", (double)tally->ends[END_MACHINE_OOM]);
+	put_one(page, JOBS, "state", "left_out", metrics->left_out_jobs);
+	put(page, FOUND, "", (double)tally->jobs);
+	put(page, LOST, "", tally->lost_s);
+	put_one(page, DROPPED, "what", "blocks", (double)tally->dropped[DROP_BLOCKS]);
+	put_one(page, DROPPED, "what", "stacks", (double)tally->dropped[DROP_STACKS]);
+	put(page, FAILURES, "", (double)tally->recording_failures);
+	put(page, RELOADED, "", !metrics->is_config_bad);
+}
+
+static void put_self(const struct page *page, struct metrics *metrics, const struct kernel *kernel)
+{
+	static const char *const tables[TABLES] = {"blocks",  "mappings", "cuda",  "touches",
+	                                           "spawned", "members",  "totals"};
+	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
+	g_autoptr(GString) build = add_label(g_string_new(NULL), "version", MEMTRACE_VERSION);
+
+	if (!metrics->counted_s || now_s() >= metrics->counted_s + COUNT_PERIOD_S) {
+		g_autoptr(GArray) descriptors = process__numbers_in(
+			&(struct process){.proc_fd = AT_FDCWD}, "/proc/self/fd");
+
+		metrics->descriptors = descriptors->len;
+		for (size_t i = 0; i < TABLES; i++)
+			metrics->entries[i] = kernel__count_entries(kernel, i);
+		metrics->counted_s = now_s();
+	}
+	for (size_t i = 0; i < TABLES; i++)
+		put_one(page, ENTRIES, "table", tables[i], (double)metrics->entries[i]);
+	put(page, BUILD, add_label(build, "links", link_kind_names[kernel__link_kind(kernel)])->str,
+	    1);
+	put(page, UPDATED, "", (double)llround(clock_s(CLOCK_REALTIME)));
+	put(page, CPU, "", clock_s(CLOCK_PROCESS_CPUTIME_ID));
+	put(page, RESIDENT, "", (double)file__number(status, "VmRSS"));
+	put(page, DESCRIPTORS, "", (double)metrics->descriptors);
+}
+
+GBytes *metrics__render(struct metrics *metrics, const GPtrArray *wards,
+                        const struct config *config, const struct store *store,
+                        const struct kernel *kernel)
+{
+	GString *text = g_string_new(NULL);
+	unsigned resting = 0;
+	struct page page;
+
+	for (size_t i = 0; i < METRICS; i++)
+		page.lines[i] = g_string_new(NULL);
+	ptr_array_for_each (struct ward, ward, wards) {
+		put_job(&page, ward, config->top_findings);
+		resting += job__is_resting(ward->job);
+	}
+	put_one(&page, JOBS, "state", "resting", resting);
+	put_one(&page, JOBS, "state", "probed", wards->len - resting);
+	put(&page, STORED, "", (double)store->bytes);
+	put(&page, REMOVED, "", (double)store->removed);
+	put_tally(&page, metrics);
+	put_self(&page, metrics, kernel);
+	for (size_t i = 0; i < METRICS; i++) {
+		const char *name = families[i].name;
+
+		if (page.lines[i]->len)
+			g_string_append_printf(
+				text, "# HELP %s %s\n# TYPE %s %s\n%s", name, families[i].help,
+				name, g_str_has_suffix(name, "_total") ? "counter" : "gauge",
+				page.lines[i]->str);
+		g_string_free(page.lines[i], true);
+	}
+	return g_string_free_to_bytes(text);
+}

@@ -1,0 +1,24 @@
+/* The agent's state in Prometheus's text format. docs/metrics.md describes each series. */
+#pragma once
+
+#include "agent/config.h"
+#include "agent/ward.h"
+
+struct metrics {
+	GArray *kills; /* the recent OOM kills, which outlast their jobs */
+	double counted_s;
+	size_t entries[TABLES], descriptors;
+	/* The agent sets these. */
+	struct tally tally;
+	unsigned left_out_jobs;
+	bool is_config_bad;
+};
+
+void metrics__init(struct metrics *metrics);
+void metrics__clear(struct metrics *metrics);
+/* Takes the ward's latest OOM kill, if there is one. */
+void metrics__note_kill(struct metrics *metrics, struct ward *ward);
+
+GBytes *metrics__render(struct metrics *metrics, const GPtrArray *wards,
+                        const struct config *config, const struct store *store,
+                        const struct kernel *kernel);

@@ -1,0 +1,7 @@
+/* The commands beside tracing and replay. argv starts with the command's own name. */
+#pragma once
+
+/* Each prints its own errors, and returns the exit status. */
+int agent_command__run(int argc, char **argv);
+int jobs__run(int argc, char **argv);
+int doctor__run(int argc, char **argv);

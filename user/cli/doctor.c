@@ -1,0 +1,287 @@
+/* `memtrace doctor`: what works on this host and in a target, and how to fix the rest. */
+#include <fcntl.h>
+#include <getopt.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "analysis/report.h"
+#include "base/file.h"
+#include "base/priority.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "cli/status.h"
+#include "stack/python_layout.h"
+#include "target/limit.h"
+#include "trace/toolkit.h"
+
+/* clang-format off */
+static const char help[] =
+	"Usage: memtrace doctor [-p PID] [--links KIND]\n"
+	"\n"
+	"Checks what memtrace needs of this host and of a job, and gives the remedy for each gap.\n"
+	"It sets no probe in the job. The exit status is 1 if memtrace cannot work.\n";
+/* clang-format on */
+
+enum grade {
+	FINE,
+	LIMITED,
+	BROKEN
+};
+
+struct visit {
+	enum grade worst;
+	struct toolkit toolkit;
+	enum trampoline trampoline;
+};
+
+static G_GNUC_PRINTF(5, 6) void tell(struct visit *visit, enum grade grade, const char *topic,
+                                     const char *remedy, const char *format, ...)
+{
+	static const char *const grades[] = {"ok", "warn", "FAIL"};
+	g_autofree char *raw = NULL, *what = NULL;
+	va_list args;
+
+	va_start(args, format);
+	raw = g_strdup_vprintf(format, args);
+	va_end(args);
+	what = text__printable(raw);
+	printf("%-5s %-11s %s\n", grades[grade], topic, what);
+	if (grade != FINE)
+		printf("%18s%s\n", "", remedy);
+	visit->worst = MAX(visit->worst, grade);
+}
+
+static void check_privileges(struct visit *visit)
+{
+	static const struct {
+		int bit;
+		const char *name, *loss;
+		enum grade grade;
+	} needs[] = {
+		{CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "no probe can be set", BROKEN},
+		{CAP_SYS_PTRACE, "CAP_SYS_PTRACE", "other users' jobs cannot be read", LIMITED},
+		{CAP_DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "other users' jobs cannot be read",
+	         LIMITED},
+		{CAP_SETUID, "CAP_SETUID", "other users' source and debug files are not opened",
+	         LIMITED},
+		{CAP_SETGID, "CAP_SETGID", "other users' source and debug files are not opened",
+	         LIMITED},
+	};
+	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
+	uint64_t held = g_ascii_strtoull(file__field(status, "CapEff") ?: "", NULL, 16);
+	bool is_real_time;
+
+	held |= (held >> CAP_DAC_OVERRIDE & 1) << CAP_DAC_READ_SEARCH;
+	for (size_t i = 0; i < G_N_ELEMENTS(needs) && visit->worst < BROKEN; i++)
+		if (!(held >> needs[i].bit & 1))
+			tell(visit, needs[i].grade, "privileges",
+			     "Run it with sudo, or give the container that capability.",
+			     "without %s, %s", needs[i].name, needs[i].loss);
+	if (visit->worst == FINE)
+		tell(visit, FINE, "privileges", NULL, "all the capabilities that are needed");
+	priority__raise();
+	is_real_time = sched_getscheduler(0) == SCHED_FIFO;
+	priority__lower();
+	tell(visit, !is_real_time, "priority",
+	     "Grant CAP_SYS_NICE, or a job on a machine with no idle CPU may lose a few percent.",
+	     "real-time priority is %s", is_real_time ? "allowed" : "refused");
+}
+
+static void check_kernel(struct visit *visit, enum link_kind newest_link)
+{
+	g_autofree char *lockdown = file__read(AT_FDCWD, "/sys/kernel/security/lockdown");
+	bool is_locked = lockdown && strstr(lockdown, "[confidentiality]"),
+	     has_btf = !access(KERNEL_BTF, R_OK);
+	struct kernel_opts opts = {
+		.newest_link = newest_link, .max_blocks = 1024, .max_processes = 1};
+	const struct prices *prices = &visit->toolkit.prices;
+	struct utsname system;
+	struct error error;
+	enum link_kind kind;
+
+	uname(&system);
+	tell(visit, has_btf ? FINE : BROKEN, "BTF", REMEDY_BTF, "Linux %s has %s", system.release,
+	     has_btf ? "BTF" : "no BTF at " KERNEL_BTF);
+	tell(visit, is_locked ? BROKEN : FINE, "lockdown", "Boot with lockdown=integrity or none.",
+	     is_locked ? "the kernel's confidentiality mode forbids tracing"
+	               : "it does not forbid tracing");
+	visit->trampoline = hazard__test_kernel();
+	if (visit->worst == BROKEN)
+		return;
+	if (toolkit__open(&visit->toolkit, &opts, &error)) {
+		tell(visit, BROKEN, "probes", error.remedy, "%s", error.what);
+		return;
+	}
+	kind = kernel__link_kind(visit->toolkit.kernel);
+	tell(visit, FINE, "probes", NULL,
+	     "the programs load; a hit costs about %.1f us, or %.1f us if stepped",
+	     1e6 * prices->emulated_s, 1e6 * prices->stepped_s);
+	tell(visit, kind == LINK_PERF, "links",
+	     "They work, but close slowly, so the budget buys fewer windows. Linux 6.10 has faster "
+	     "ones.",
+	     "%s links", link_kind_names[kind]);
+	tell(visit, visit->trampoline == TRAMPOLINE_FILTERED_SYSCALL, "seccomp",
+	     "Use kernel 6.12.14, 6.13.3 or later.", "jobs under seccomp %s",
+	     visit->trampoline == TRAMPOLINE_FILTERED_SYSCALL
+	             ? "get no stacks on this kernel (CVE-2025-21834)"
+	             : "can be probed");
+}
+
+static void check_nvml(struct visit *visit, bool is_needed)
+{
+	const struct nvml *nvml = &visit->toolkit.nvml;
+
+	nvml__load(&visit->toolkit.nvml);
+	if (nvml->gpus)
+		tell(visit, FINE, "NVML", NULL, "%u GPUs", nvml->gpus->len);
+	else if (!is_needed)
+		tell(visit, FINE, "NVML", NULL, "not found, and no GPU driver is in use");
+	else
+		tell(visit, LIMITED, "NVML",
+		     "Put libnvidia-ml.so.1 on the library path. The static build of memtrace "
+		     "cannot load it.",
+		     "not loaded, so a GPU has no limit and no independent total");
+}
+
+static void check_allocator(struct visit *visit, function_set found)
+{
+	function_set heap = found & functions__of_family(FAMILY_HEAP);
+
+	if (heap & functions__of_library(LIBRARY_ALLOCATOR))
+		tell(visit, LIMITED, "allocator",
+		     "Leaks are named from 8 MiB on. For smaller ones, run the job on glibc's "
+		     "malloc.",
+		     "jemalloc, tcmalloc or mimalloc, which have no census");
+	else if (heap)
+		tell(visit, FINE, "allocator", NULL, "glibc");
+	else
+		tell(visit, LIMITED, "allocator",
+		     "Stacks come from page faults only. Link the job to glibc, or keep its "
+		     "symbols.",
+		     "none that memtrace knows: musl, Go, or a stripped static program");
+}
+
+static void check_python(struct visit *visit, const struct python_runtime *python)
+{
+	if (python->layout)
+		tell(visit, FINE, "Python", NULL, "CPython 3.%d", python->layout->minor);
+	else
+		tell(visit, python->is_present, "Python",
+		     "Stacks have native frames only. Use CPython 3.8 to 3.14 with a GIL.",
+		     python->is_present ? "PyPy, a free-threaded build or an unknown version"
+		                        : "none");
+}
+
+static void check_cuda(struct visit *visit, function_set found, bool has_driver)
+{
+	bool has_calls = found & functions__of_family(FAMILY_CUDA),
+	     has_hook = found & functions__of_family(FAMILY_TENSOR);
+
+	if (!has_driver)
+		tell(visit, FINE, "CUDA", NULL, "the job has not loaded the driver%s",
+		     has_calls ? " yet" : "");
+	else
+		tell(visit, !has_hook, "CUDA",
+		     "Use PyTorch 1.8 or later. Other frameworks' pools are seen only as a whole.",
+		     has_hook ? "the driver's calls and PyTorch's tensors"
+		              : "the driver's calls, but no tensors");
+	check_nvml(visit, has_driver);
+}
+
+static void check_code(struct visit *visit, const struct process *process)
+{
+	struct modules *modules = modules__new();
+	struct sites *sites = sites__new(modules);
+	struct maps *maps = maps__read(process);
+	g_autoptr(GArray) all = sites__find(sites, process, maps);
+	struct python_runtime python = python_layout__detect(modules, process, maps);
+	function_set found = 0;
+
+	array_for_each (struct site, site, all)
+		found |= FUNCTION_BIT(site->row);
+	check_allocator(visit, found);
+	check_python(visit, &python);
+	check_cuda(visit, found, sites__has_gpu_driver(maps));
+	maps__free(maps);
+	sites__free(sites);
+	modules__free(modules);
+}
+
+static void check_target(struct visit *visit, const struct process *process)
+{
+	g_autofree char *name = process__name(process),
+			*status = file__read(process->proc_fd, "status");
+	const char *hazard = hazard__of_target(visit->trampoline, status);
+	struct limit limit = limit__read(process, &(struct charges){0});
+
+	if (process__is_32_bit(process)) {
+		tell(visit, BROKEN, "job", REMEDY_32_BIT, "%s is a 32-bit program", name);
+		return;
+	}
+	if (process->is_headless)
+		tell(visit, LIMITED, "job", "Its heap gets no stacks. Keep the main thread alive.",
+		     "the main thread of %s has exited", name);
+	else
+		tell(visit, hazard != NULL, "job", hazard,
+		     hazard ? "%s cannot be probed safely" : "%s can be probed", name);
+	tell(visit, FINE, "limit", NULL, "%s, of the %s", units__bytes((double)limit.bytes).text,
+	     limit_names[limit.kind]);
+	check_code(visit, process);
+}
+
+static enum grade examine(pid_t pid, enum link_kind newest_link)
+{
+	struct visit visit = {0};
+	struct process *process = NULL;
+	struct error error;
+
+	check_privileges(&visit);
+	check_kernel(&visit, newest_link);
+	if (!pid)
+		check_nvml(&visit, !access("/dev/nvidiactl", F_OK));
+	else if (process__open(pid, &process, &error))
+		tell(&visit, BROKEN, "job", error.remedy, "%s", error.what);
+	else
+		check_target(&visit, process);
+	process__free(process);
+	toolkit__close(&visit.toolkit);
+	return visit.worst;
+}
+
+int doctor__run(int argc, char **argv)
+{
+	enum {
+		LINKS = 256
+	};
+	static const struct option options[] = {
+		{"help", no_argument, NULL, 'h'},
+		{"pid", required_argument, NULL, 'p'},
+		{"links", required_argument, NULL, LINKS},
+		{0},
+	};
+	enum link_kind newest_link = LINK_KINDS - 1;
+	int option, err = 0, pid = 0;
+	struct error error;
+
+	while (!err && (option = getopt_long(argc, argv, ":hp:", options, NULL)) != -1) {
+		if (option == 'h') {
+			fputs(help, stdout);
+			return STATUS_DONE;
+		}
+		if (option == 'p')
+			err = options__parse_count("the pid", optarg, 1 << 22, &pid, &error);
+		else if (option == LINKS)
+			err = options__parse_links(optarg, &newest_link, &error);
+		else
+			err = options__refuse(option, argv[optind - 1], &error);
+	}
+	if (err || (optind < argc && options__refuse(-1, argv[optind], &error))) {
+		error__print(&error);
+		return STATUS_USAGE;
+	}
+	return examine(pid, newest_link) == BROKEN ? STATUS_FAILED : STATUS_DONE;
+}
