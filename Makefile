@@ -6,6 +6,8 @@ BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 CFLAGS  ?= -O2 -g
 WARN    := -Wall -Wextra $(if $(WERROR),-Werror)
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
+PREFIX  ?= /usr/local
+VERSION := $(shell sed -n 's/.*VERSION "\(.*\)"/\1/p' user/base/version.h)
 # Large downloads are kept outside the checkout, and shared between clones.
 export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
 VENV    := $(MEMTRACE_CACHE)/venv/bin
@@ -26,12 +28,14 @@ SOURCES  := $(wildcard user/*/*.c)
 OBJECTS  := $(SOURCES:%.c=$(BUILD)/%.o)
 LIBRARY  := $(filter-out %/cli/main.o,$(OBJECTS))
 UNIT     := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+FUZZERS  := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 PROGRAMS := $(wildcard tests/programs/*.c tests/programs/*.cpp)
 TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
-.PHONY: all test-programs demo test test-long test-gpu lint lint-c lint-rest format acceptance overhead clean
+.PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized soak fuzz \
+	fuzzers lint lint-c lint-rest format acceptance overhead bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -43,6 +47,37 @@ $(BUILD)/memtrace: $(OBJECTS)
 $(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
 	@mkdir -p $(@D)
 	$(CC) $(USER_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+
+# The HTTP server never uses TLS, and Debian's GnuTLS cannot be linked statically.
+static: $(BUILD)/memtrace-static
+STATIC_ONLY := user/cli/main.o user/target/nvml.o
+NO_TLS = $(shell nm --quiet -u $$($(CC) -print-file-name=libmicrohttpd.a) | \
+	   sed -n 's/.* \(gnutls_.*\)/-Wl,--defsym=\1=sched_yield/p' | sort -u)
+$(BUILD)/memtrace-static: $(filter-out $(STATIC_ONLY:%=$(BUILD)/%),$(OBJECTS)) \
+			  $(STATIC_ONLY:%=$(BUILD)/static/%)
+	$(CC) -static -s -o $@ $^ $(NO_TLS) -Wl,--start-group $(LIBS) \
+		$(shell pkg-config --static --libs libdw glib-2.0) -Wl,--end-group
+
+$(BUILD)/static/%.o: %.c $(BUILD)/%.o
+	@mkdir -p $(@D)
+	$(CC) $(USER_FLAGS) $(CFLAGS) -DSTATIC_BUILD -c -o $@ $<
+
+INSTALLED = $(DESTDIR)$(PREFIX)
+install: all
+	install -D $(BUILD)/memtrace "$(INSTALLED)/bin/memtrace"
+	install -Dm644 docs/memtrace.1 "$(INSTALLED)/share/man/man1/memtrace.1"
+	install -Dm644 deploy/memtrace.bash "$(INSTALLED)/share/bash-completion/completions/memtrace"
+	install -Dm644 -t "$(INSTALLED)/share/doc/memtrace" README.md LICENSE
+	install -Dm644 -t "$(INSTALLED)/share/doc/memtrace/docs" docs/*.md docs/*.png
+	install -Dm644 -t "$(INSTALLED)/share/doc/memtrace/deploy" deploy/*
+	sed 's|/usr/bin/memtrace|$(PREFIX)/bin/memtrace|' deploy/memtrace.service | \
+		install -Dm644 /dev/stdin "$(INSTALLED)/lib/systemd/system/memtrace.service"
+
+deb: all
+	rm -rf $(BUILD)/deb
+	$(MAKE) install PREFIX=/usr DESTDIR=$(BUILD)/deb
+	install -Dm644 deploy/agent.conf $(BUILD)/deb/etc/memtrace/agent.conf
+	tools/deb $(BUILD)/deb $(VERSION) $(BUILD)/memtrace_$(VERSION)_amd64.deb
 
 $(BUILD)/user/report/html.o: $(wildcard user/report/page.*)
 
@@ -56,6 +91,9 @@ $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
 
 $(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/tests/fuzz/%: $(BUILD)/tests/fuzz/%.o $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
 
 # What the tests trace: optimized, and without frame pointers.
 TARGET_FLAGS := -O2 -g -fomit-frame-pointer -pthread -D_GNU_SOURCE $(WARN)
@@ -83,26 +121,52 @@ demo:
 	$(MAKE) all
 	$(SUDO) tools/demo $(BUILD)/memtrace
 
+PYTEST = $(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) $(1) \
+	 $(VENV)/python -B -m pytest
+SIDE_BY_SIDE := -n 5 --dist worksteal
+EMULATED     := tests/test_old_kernel.py
+
+# Emulation takes every CPU, so those tests do not run beside the others.
 test:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all test-programs
-	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest -n 4 --dist worksteal $(TESTS)
+	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,static)
+ifdef TESTS
+	$(PYTEST) $(SIDE_BY_SIDE) $(TESTS)
+else
+	$(PYTEST) -n 2 $(EMULATED); status=$$?; \
+		$(PYTEST) $(SIDE_BY_SIDE) --ignore=$(EMULATED) && exit $$status
+endif
+
+test-sanitized:
+	$(MAKE) test BUILD=$(BUILD)/sanitized SANITIZE=1 \
+		TESTS="$(or $(TESTS),--ignore=$(EMULATED) --ignore=tests/test_shipping.py)"
 
 test-long:
 	tools/setup test
 	$(VENV)/pip install -q transformers accelerate
 	$(MAKE) -j$$(nproc) all test-programs
-	$(SUDO) env MEMTRACE_LONG=1 MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest -rP tests/test_long.py tests/test_post_mortem.py \
+	$(call PYTEST,MEMTRACE_LONG=1) -rP tests/test_long.py tests/test_post_mortem.py \
 		tests/test_recording.py
+
+soak:
+	tools/setup test
+	$(MAKE) -j$$(nproc) all test-programs
+	$(call PYTEST,MEMTRACE_SOAK=1) $(SIDE_BY_SIDE) -rP tests/test_soak.py
+
+FUZZ_S ?= 600
+fuzz:
+	tools/setup packages
+	$(MAKE) -j$$(nproc) fuzzers BUILD=$(BUILD)/fuzz CC=$(CLANG) \
+		CFLAGS="-O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+	tools/fuzz $(FUZZ_S) $(FUZZERS:$(BUILD)/%=$(BUILD)/fuzz/%)
+
+fuzzers: $(FUZZERS)
 
 test-gpu:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all
 	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch finds no GPU"'
-	$(SUDO) env MEMTRACE_REAL_GPU=1 MEMTRACE_BUILD=$(abspath $(BUILD)) \
-		$(VENV)/python -B -m pytest tests/test_gpu.py
+	$(call PYTEST,MEMTRACE_REAL_GPU=1) tests/test_gpu.py
 	$(SUDO) $(VENV)/python -B tools/pace.py --memtrace $(BUILD)/memtrace \
 		-- $(VENV)/python tests/jobs/gpu_loop.py loss {counter}
 
@@ -110,7 +174,7 @@ lint: lint-c lint-rest
 
 lint-c: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c) $(filter %.c,$(PROGRAMS)) | \
+	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) $(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
 	clang-tidy --quiet --checks=-clang-analyzer-cplusplus.NewDeleteLeaks \
 		$(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)
@@ -137,7 +201,17 @@ overhead: all
 			-- $(BUILD)/memtrace -p {pid} || exit; \
 	done; done
 
+bench: all
+	tools/setup bench
+	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) \
+		$(VENV)/python -B tools/bench.py --memtrace $(BUILD)/memtrace $(PARTS)
+
+bench-agent: all
+	for jobs in 5 50; do \
+		$(SUDO) $(VENV)/python -B tools/agent_cost.py --jobs $$jobs $(BUILD)/memtrace || exit; \
+	done
+
 clean:
 	rm -rf $(BUILD)
 
--include $(OBJECTS:.o=.d) $(UNIT:=.d)
+-include $(OBJECTS:.o=.d) $(UNIT:=.d) $(FUZZERS:=.d)

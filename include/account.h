@@ -26,7 +26,7 @@ enum account {
 	ACCOUNT_COPIED,
 
 	/* Totals that no stack holds. */
-	ACCOUNT_ANONYMOUS,
+	ACCOUNT_ANONYMOUS, /* for a whole job: its host memory, averaged since the sample before */
 	ACCOUNT_FILE_CACHE,
 	ACCOUNT_DESCRIPTORS,
 	ACCOUNT_UNKNOWN_FREES, /* of CUDA memory from before the attach */

@@ -1,14 +1,17 @@
-import contextlib
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BUILD, Child, Tracer, wait_until
+from cgroups import Cgroup, own_folder
+from fleet import Agent
+from harness import BUILD, Child, Tracer
 
 
 def pytest_collection_modifyitems(items):
     """Start the longest test first, so that the others run beside it."""
-    items.sort(key=lambda item: "test_old_kernel" not in item.nodeid)
+    items.sort(key=lambda item: "test_prometheus" not in item.nodeid)
 
 
 @pytest.fixture
@@ -46,35 +49,55 @@ def trace(children, tmp_path):
 
 
 @pytest.fixture
-def limited(children):
-    """Make a memory cgroup below our own. Returns the prefix that runs a command in it."""
-    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
-    is_v1 = "memory" in own
-    parent = f"/sys/fs/cgroup/memory{own['memory']}" if is_v1 else f"/sys/fs/cgroup{own['']}"
-    folder = Path(parent, f"memtrace-test-{os.getpid()}")
-    names = ["limit_in_bytes", "memsw.limit_in_bytes"] if is_v1 else ["max", "swap.max"]
+def cgroup(children):
+    """A memory cgroup below our own."""
+    try:
+        made = Cgroup(own_folder() / f"memtrace-test-{os.getpid()}")
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup below our own: {error}")
+    yield made
+    made.remove()
+
+
+@pytest.fixture
+def limited(cgroup):
+    """Set that cgroup's limit. Returns the prefix that runs a command in it."""
 
     def limited(limit_bytes):
         try:
-            folder.mkdir(exist_ok=True)
-            (folder / f"memory.{names[0]}").write_text(str(limit_bytes))
+            cgroup.limit(limit_bytes)
         except OSError as error:
-            pytest.skip(f"cannot make a memory cgroup below our own: {error}")
-        with contextlib.suppress(OSError):
-            (folder / f"memory.{names[1]}").write_text(str(limit_bytes if is_v1 else 0))
-        return ["sh", "-c", f'echo $$ >{folder}/cgroup.procs && exec "$@"', "sh"]
+            pytest.skip(f"cannot limit the memory of a cgroup below our own: {error}")
+        return cgroup.prefix
 
-    def own_bytes():
-        stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-        return int(stat["rss" if is_v1 else "anon"])
+    return limited
 
-    limited.own_bytes = own_bytes
-    yield limited
-    for child in children:
-        child.kill()
-    if folder.exists():
-        wait_until(lambda: not (folder / "cgroup.procs").read_text(), "the cgroup to empty")
-        folder.rmdir()
+
+@pytest.fixture
+def public():
+    """A folder that every user can reach."""
+    folder = Path(tempfile.mkdtemp())
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def agent(public, cgroup, children):
+    """Start an agent that is confined to the test's cgroup, or to one below it."""
+    started = []
+
+    def agent(*args, within=cgroup, state="state", **options):
+        confined = ["--cgroup", within.folder] if within else []
+        assert within or os.environ.get("MEMTRACE_GUEST"), "that would trace the whole host"
+        started.append(Agent(public / state, *confined, *args, **options))
+        children.append(started[-1])
+        started[-1].port = started[-1].event("started")["port"]
+        return started[-1]
+
+    yield agent
+    for one in started:
+        one.kill()
 
 
 @pytest.fixture

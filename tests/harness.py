@@ -16,6 +16,7 @@ CACHE = Path(os.environ.get("MEMTRACE_CACHE", Path.home() / ".cache/memtrace"))
 MEMTRACE = BUILD / "memtrace"
 PROGRAMS = BUILD / "tests/programs"
 JOBS = ROOT / "tests/jobs"
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 # It only keeps a broken test from hanging. No test asserts how fast anything is.
 PATIENCE_S = int(os.environ.get("MEMTRACE_PATIENCE_S", 120))
 
@@ -26,12 +27,25 @@ def marked_line(path, mark="culprit"):
     return number
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, pause_s=0.005):
     deadline = time.monotonic() + PATIENCE_S
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.005)
+        time.sleep(pause_s)
     return result
+
+
+def patched_bytes(pid, library="/libc.so"):
+    """Count the bytes of a library's code that differ from its file: the breakpoints."""
+    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+        span, permissions, offset, *_, path = line.split()
+        if "x" in permissions and library in path:
+            start, end = (int(part, 16) for part in span.split("-"))
+            with open(f"/proc/{pid}/mem", "rb") as memory, open(path, "rb") as file:
+                loaded = os.pread(memory.fileno(), end - start, start)
+                stored = os.pread(file.fileno(), end - start, int(offset, 16))
+            return loaded.count(0xCC) - stored.count(0xCC)
+    raise AssertionError(f"{library} is not mapped")
 
 
 def run_memtrace(*args, prefix=(), **options):
@@ -89,16 +103,7 @@ class Child:
         return [self.lines.get() for _ in range(self.lines.qsize())]
 
     def patched_bytes(self, library="/libc.so"):
-        """Count the bytes of a library's code that differ from its file: the breakpoints."""
-        for line in Path(f"/proc/{self.pid}/maps").read_text().splitlines():
-            span, permissions, offset, *_, path = line.split()
-            if "x" in permissions and library in path:
-                start, end = (int(part, 16) for part in span.split("-"))
-                with open(f"/proc/{self.pid}/mem", "rb") as memory, open(path, "rb") as file:
-                    loaded = os.pread(memory.fileno(), end - start, start)
-                    stored = os.pread(file.fileno(), end - start, int(offset, 16))
-                return loaded.count(0xCC) - stored.count(0xCC)
-        raise AssertionError(f"{library} is not mapped")
+        return patched_bytes(self.pid, library)
 
     def is_running(self):
         return self.process.poll() is None

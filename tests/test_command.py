@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import MEMTRACE, PROGRAMS, run_memtrace
+from harness import MEMTRACE, NOBODY, PROGRAMS, run_memtrace
 
 IDLE = PROGRAMS / "every_function"
 
@@ -138,8 +138,7 @@ def test_source_comes_only_from_files_that_the_target_may_read(start, kind):
             path.chmod(0o600 if kind == "private" else 0o644)
         if kind == "edited":
             os.utime(path, (2**32, 2**32))
-        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-        report = json.loads(keeper_report(start, path, "--json", user=nobody))
+        report = json.loads(keeper_report(start, path, "--json", user=NOBODY))
     finally:
         path.unlink()
     site = report["outstanding"][0]["site"]

@@ -115,8 +115,9 @@ def test_what_is_bounded_is_never_called_growing(start, trace, case):
 
 
 def test_a_finding_is_withdrawn_when_its_memory_comes_back(start, trace):
-    tracer = trace(start(sys.executable, JOB, "comes_back"))
+    tracer = trace(target := start(sys.executable, JOB, "comes_back"))
     tracer.until(lambda r: blames(r, "heap"))
+    target.tell()
     assert tracer.until(lambda r: r["verdict"] == "steady")["findings"] == []
 
 

@@ -69,3 +69,12 @@ def test_the_tensor_hook_in_an_old_official_wheel(start, trace, tmp_path, versio
     target.expect("DONE")
     tensors = [s for s in tracer.stop()["outstanding"] if s["space"] == "cuda-tensor"]
     assert [(s["resource"], s["bytes"], s["count"]) for s in tensors] == [("gpu:1", 5120, 1)]
+
+
+def test_a_leak_through_torch_compile(start, trace, tmp_path):
+    job = JOBS / "compiled.py"
+    target = start(sys.executable, job, env={**os.environ, "TMPDIR": str(tmp_path)})
+    top = trace(target).until_explained()["findings"][0]
+    assert any("torchinductor" in frame.get("file", "") for frame in top["frames"])
+    assert top["site"]["file"] == str(job)
+    print(top["site"], top["whole_stack_share"])

@@ -1,21 +1,25 @@
-"""The tests marked `core`, again on Debian's 6.1 kernel."""
+"""The tests marked `core`, again on Debian's kernels."""
 
 import re
 import subprocess
 import sys
 
+import pytest
 from harness import BUILD, ROOT
 
-# It has no such test, and importing it is slow under emulation.
-IGNORED = "--ignore=tests/test_formats.py"
+# Importing the others is slow under emulation.
+FILES = [
+    path for path in sorted(ROOT.glob("tests/test_*.py")) if "mark." + "core" in path.read_text()
+]
 
 
-def test_core_on_linux_6_1():
-    tests = f"{sys.executable} -B -m pytest -q --tb=short -m core {IGNORED}"
-    inner = f"uname -r && MEMTRACE_BUILD={BUILD} {tests}"
-    command = [ROOT / "tools/guest", "6.1", "sh", "-c", inner]
+@pytest.mark.parametrize("kernel", ["6.1", "6.12"])
+def test_core_on_linux(kernel):
+    tests = f"{sys.executable} -B -m pytest -q --tb=short -m core {' '.join(map(str, FILES))}"
+    inner = f"uname -r && PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 MEMTRACE_BUILD={BUILD} {tests}"
+    command = [ROOT / "tools/guest", kernel, "sh", "-c", inner]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
     print(result.stdout, result.stderr)
     assert result.returncode == 0
-    assert re.search(r"^6\.1\.", result.stdout, re.MULTILINE)
-    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 8
+    assert re.search(rf"^{re.escape(kernel)}\.", result.stdout, re.MULTILINE)
+    assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 14

@@ -24,12 +24,14 @@ def dump_of(tracer, folder):
 
 @pytest.mark.parametrize("round", range(ROUNDS))
 @pytest.mark.parametrize("where, mb_per_s", [("main", 25), ("main", 90), ("worker", 50)])
-def test_an_oom_kill_names_the_line(start, trace, limited, tmp_path, where, mb_per_s, round):
+def test_an_oom_kill_names_the_line(
+    start, trace, cgroup, limited, tmp_path, where, mb_per_s, round
+):
     prefix = limited(8 << 30)
     target = start(*prefix, sys.executable, DOOMED, where, mb_per_s, stderr=subprocess.DEVNULL)
     tracer = trace(target)
 
-    limit = limited.own_bytes() + 450 * MIB
+    limit = cgroup.own_bytes() + 450 * MIB
     limited(limit)
     target.tell()
     report = dump_of(tracer, tmp_path)

@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import random
 import resource
+import select
 import subprocess
 import sys
 import threading
@@ -189,7 +190,10 @@ def warming_cache():
 
 
 def comes_back():
-    yield from itertools.islice(heap(), 1300)
+    for _ in heap():
+        yield
+        if select.select([sys.stdin], [], [], 0)[0]:
+            break
     kept.clear()
     yield from itertools.repeat(None)
 

@@ -58,8 +58,9 @@ static const struct setting {
 	{"keep_age", TIME, AT(keep_s), "14 days"},
 };
 
-#define FIELD(config, setting, type) (*(type *)((char *)(config) + (setting)->offset)) /* NOLINT   \
-	                                                                                */
+#define FIELD(config, setting, type)                                                               \
+	(*(type *)((char *)(config) + (setting)->offset)) /* NOLINT                                \
+	                                                   */
 #define for_each_setting(setting)                                                                  \
 	for (const struct setting *setting = settings;                                             \
 	     setting < settings + G_N_ELEMENTS(settings); setting++) /* NOLINT */

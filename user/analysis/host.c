@@ -301,6 +301,20 @@ static double add_live(struct host *host)
 	return live_per_s;
 }
 
+static double mean_slope(const GPtrArray *history, double span_s)
+{
+	g_autoptr(GArray) series = growth__host_series(history);
+
+	for (size_t i = 0; i < history->len; i++) {
+		const struct sample *sample = history->pdata[i];
+		const struct reading *mean = readings__find(sample->readings, ACCOUNT_ANONYMOUS);
+
+		if (mean)
+			g_array_index(series, struct point, i).bytes = (double)mean->amount;
+	}
+	return trend__slope((struct point *)series->data, series->len, span_s);
+}
+
 void host__examine(struct inquiry *inquiry)
 {
 	const struct sample *latest = inquiry->report->latest;
@@ -323,8 +337,7 @@ void host__examine(struct inquiry *inquiry)
 	if (host.trend.span_s < inquiry->suspect_span_s)
 		host.trend = (struct trend){0};
 	host.spare_per_s = host.bytes_per_s =
-		host.trend.is_rising ? host.trend.bytes_per_s
-				     : trend__slope(points, history->len, DEFAULT_SPAN_S);
+		host.trend.is_rising ? host.trend.bytes_per_s : mean_slope(history, DEFAULT_SPAN_S);
 	inquiry->is_suspect |= host.trend.is_rising;
 
 	live_per_s = add_live(&host);
@@ -341,8 +354,7 @@ void host__examine(struct inquiry *inquiry)
 	                        trend__find(points, history->len, LEAST_HOST_BYTES / 4).is_rising;
 	resource->span_s = fmin(host.trend.is_rising ? host.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);
-	resource->growth_bytes_per_s =
-		trend__slope(points, history->len, resource->span_s) + closed_per_s;
+	resource->growth_bytes_per_s = mean_slope(history, resource->span_s) + closed_per_s;
 	findings__finish(host.findings,
 	                 resource->is_growing ? FINDING_SHARE * fmax(live_per_s, host.largest_per_s)
 	                                      : INFINITY,

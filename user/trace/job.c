@@ -46,6 +46,7 @@ struct job {
 	unsigned tried_families; /* those that the last analysis needed */
 	bool saw_new_stack;
 	double settled_s, cpu_wait_s, rise_due_s;
+	int64_t glanced_bytes, glances; /* summed since the last sample */
 	struct expenses expenses;
 };
 
@@ -86,6 +87,24 @@ static void analyse(struct job *job)
 	job->report = analysis__run(job->history);
 }
 
+static int64_t glance(const struct job *job)
+{
+	int64_t bytes = 0;
+
+	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
+		bytes += ledger__anonymous_bytes(tracee->process);
+	return bytes;
+}
+
+/* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */
+static void add_mean(struct job *job, struct sample *sample)
+{
+	if (job->glances && !sample->is_landmark)
+		readings__add(sample->readings, ACCOUNT_ANONYMOUS,
+		              sample->host_bytes + job->glanced_bytes / job->glances - glance(job));
+	job->glanced_bytes = job->glances = 0;
+}
+
 static void add_sample(struct job *job, struct sample *sample)
 {
 	if (job->warm_up_s && sample->at_s >= job->warm_up_s) {
@@ -100,6 +119,7 @@ static void add_sample(struct job *job, struct sample *sample)
 	sample->is_landmark |= job->failure.is_new;
 	g_array_append_vals(sample->deaths, job->deaths->data, job->deaths->len);
 	job->failure.is_new = false;
+	add_mean(job, sample);
 	history__add(job->history, sample);
 	analyse(job);
 	job->sampler.is_near_limit =
@@ -260,13 +280,14 @@ static void settle(struct job *job, struct window_inputs *in)
 
 static void watch_for_rises(struct job *job, double now, double tick_s)
 {
-	int64_t bytes = 0;
+	int64_t bytes;
 
 	if (now < job->rise_due_s)
 		return;
 	job->rise_due_s = now + 0.9 * tick_s;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		bytes += ledger__anonymous_bytes(tracee->process);
+	bytes = glance(job);
+	job->glanced_bytes += bytes;
+	job->glances++;
 	bursts__observe(&job->bursts, now, bytes);
 }
 

@@ -1,0 +1,84 @@
+# Set the image to where you have pushed the build of deploy/Containerfile.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: memtrace
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: memtrace
+  namespace: memtrace
+data:
+  agent.conf: |
+    listen = 0.0.0.0:9849
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: memtrace
+  namespace: memtrace
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: memtrace
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: memtrace
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9849"
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+      containers:
+        - name: agent
+          image: memtrace:0.1.0
+          args: [agent]
+          ports:
+            - name: metrics
+              containerPort: 9849
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            initialDelaySeconds: 30
+            periodSeconds: 30
+          resources:
+            requests:
+              cpu: 50m
+              memory: 160Mi
+            # No limit on CPU: throttled in mid-window, the agent would keep a job slow.
+            limits:
+              memory: 1Gi
+          securityContext:
+            privileged: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID, SYS_NICE, SYS_RESOURCE]
+            # The default profiles forbid reading processes outside the container, and BPF.
+            appArmorProfile:
+              type: Unconfined
+            seccompProfile:
+              type: Unconfined
+          volumeMounts:
+            - {name: config, mountPath: /etc/memtrace, readOnly: true}
+            - {name: state, mountPath: /var/lib/memtrace}
+            - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            - {name: users, mountPath: /etc/passwd, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: memtrace}
+        - name: state
+          hostPath: {path: /var/lib/memtrace, type: DirectoryOrCreate}
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: users
+          hostPath: {path: /etc/passwd, type: File}

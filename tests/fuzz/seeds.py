@@ -1,0 +1,46 @@
+"""Writes a fuzzer's first inputs: seeds.py FUZZER FOLDER"""
+
+import re
+import sqlite3
+import struct
+import sys
+import zlib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+FIXTURE = ROOT / "tests/fixtures/version-1.mtrace"
+
+
+def recording():
+    database = sqlite3.connect(f"file:{FIXTURE}?immutable=1", uri=True)
+    samples = [zlib.decompress(data) for (data,) in database.execute("SELECT data FROM samples")]
+    return [FIXTURE.read_bytes(), samples[-1], b"\n".join(samples[::-3][::-1])]
+
+
+def heap():
+    return [b"".join(struct.pack("QQ", 0, n | 1).ljust(n, b"\0") for n in [32, 48, 96] * 8)]
+
+
+def proc():
+    names = ["maps", "status", "cgroup", "mountinfo", "stat"]
+    texts = [Path("/proc/self", name).read_bytes()[:2000] for name in names]
+    pod = b"0::/kubepods/pod12345678-1234-1234-1234-123456789abc/" + b"a" * 64
+    return [*texts, texts[2] + b"\0" + texts[3], pod + b"\0HOSTNAME=a", b"0::/slurm/job_1/step_0"]
+
+
+def config():
+    text = (ROOT / "deploy/agent.conf").read_text()
+    settings = "\n".join(re.findall(r"^# (\w+ =.*)", text, re.MULTILINE))
+    return [settings.encode(), settings.encode("utf-16"), b"listen='[::1]:1' # x\r\n"]
+
+
+def units():
+    return [b"1h30m", b"1.5 GiB/min", b"0.5%", b"10 MB"]
+
+
+def line_table():
+    return [bytes(range(0x80, 0x100, 3)), bytes([6, 1, 4, 255, 2, 128])]
+
+
+for number, seed in enumerate(globals()[sys.argv[1].removeprefix("fuzz_")]()):
+    Path(sys.argv[2], f"seed-{number}").write_bytes(seed)

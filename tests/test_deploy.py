@@ -1,0 +1,41 @@
+"""What is in deploy/ is accepted by the tools that will read it."""
+
+import subprocess
+
+import kubernetes_validate
+import yaml
+from fleet import PROMTOOL
+from harness import MEMTRACE, ROOT, run_memtrace
+
+UNIT = (ROOT / "deploy/memtrace.service").read_text()
+
+
+def test_the_rules_pass_their_tests():
+    for command in [
+        ["check", "rules", "deploy/alerts.yml"],
+        ["test", "rules", "tests/alerts_test.yml"],
+    ]:
+        assert subprocess.run([PROMTOOL, *command], cwd=ROOT).returncode == 0
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "memtrace.service"
+    unit.write_text(UNIT.replace("/usr/bin/memtrace", str(MEMTRACE)))
+    command = ["systemd-analyze", "verify", "--man=no", unit]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0 and "memtrace" not in result.stderr, result.stderr
+
+
+def test_the_daemonset_is_valid_and_has_the_units_capabilities(tmp_path):
+    *_, settings, daemons = objects = list(
+        yaml.safe_load_all((ROOT / "deploy/daemonset.yaml").read_text())
+    )
+    for one in objects:
+        kubernetes_validate.validate(one, "1.31", strict=True)
+    (container,) = daemons["spec"]["template"]["spec"]["containers"]
+    names = " ".join(f"CAP_{name}" for name in container["securityContext"]["capabilities"]["add"])
+    assert f"CapabilityBoundingSet={names}\n" in UNIT
+    assert container["image"].replace(":", " ") == run_memtrace("--version").stdout.strip()
+    (tmp_path / "conf").write_text(settings["data"]["agent.conf"])
+    checked = run_memtrace("agent", "--check", "--config", tmp_path / "conf").stdout
+    assert f"0.0.0.0:{container['ports'][0]['containerPort']}" in checked
