@@ -44,6 +44,19 @@ def test_an_oom_kill_names_the_line(
     print(f"killed after {end['death']['at_s']} s")
 
 
+def test_a_stall_at_the_limit_does_not_hide_the_growth_before_it(start, trace, cgroup, tmp_path):
+    target = start(*cgroup.prefix, PROGRAMS / "leaker", MIB, 10)
+    tracer = trace(target)
+    tracer.until_explained()
+    target.process.send_signal(signal.SIGSTOP)
+    cgroup.limit(cgroup.own_bytes() + 5 * MIB)
+    tracer.until(lambda report: report["verdict"] != "growing")
+    target.process.send_signal(signal.SIGCONT)
+    report = dump_of(tracer, tmp_path)
+    assert report["post_mortem"]["cause"] == "growth", summary(report)
+    assert report["findings"][0]["site"]["function"] == "leak"
+
+
 @pytest.mark.core
 def test_a_spike_is_reported_as_one(start, trace, limited, tmp_path):
     target = start(*limited(100 * MIB), "/usr/bin/python3", ENDINGS)
@@ -67,7 +80,7 @@ def test_a_machine_wide_oom_kill(start, trace, tmp_path):
     start(PROGRAMS / "leaker", 4 * MIB, 25)
     report = dump_of(tracer, tmp_path)
     assert report["post_mortem"]["death"]["end"] == "machine-oom"
-    assert report["findings"][0]["site"]["function"] == "leak", summary(report)
+    assert [f["site"]["function"] for f in report["findings"][:1]] == ["leak"], summary(report)
 
 
 @pytest.mark.core

@@ -24,6 +24,7 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
             "the jobs to end",
             0.5,
         )
+        node.sample("memtrace_jobs", 0, state="probed")
         node.sample("memtrace_map_entries", 2, table="members")
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
         descriptors = min(len(os.listdir(f"/proc/{node.pid}/fd")) for _ in range(20))
@@ -53,7 +54,9 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
     print(f"{len(node.logged('job_found'))} jobs; MiB, descriptors and entries: {levels}")
     assert len(node.logged("job_found")) > PROCESSES / 50
     assert levels[-1][0] < levels[0][0] + 3
-    assert levels[-1][1:] == levels[0][1:]
+    # A job keeps the files of its code open once it has had probes.
+    assert levels[-1][1] <= levels[0][1] + 4
+    assert levels[-1][2] == levels[0][2]
     node.stop()
 
 

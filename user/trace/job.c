@@ -40,7 +40,7 @@ struct job {
 	struct failure failure;
 	double failure_due_s;
 	GArray *deaths;
-	double dying_since_s, warm_up_s;
+	double dying_since_s, grown_s, warm_up_s;
 	uint64_t samples;
 	enum need need;
 	unsigned tried_families; /* those that the last analysis needed */
@@ -122,6 +122,7 @@ static void add_sample(struct job *job, struct sample *sample)
 	add_mean(job, sample);
 	history__add(job->history, sample);
 	analyse(job);
+	job->grown_s = last_state__grown_s(job->report, job->grown_s);
 	job->sampler.is_near_limit =
 		job->report->is_near_limit && governor__allowance_s(&job->governor, NEED_MAJOR) > 0;
 	hand_out_wishes(job);
@@ -360,6 +361,7 @@ static struct sample *take_last_state(struct job *job)
 {
 	struct sample *sample = sampler__take(&job->sampler, &job->tree);
 
+	last_state__skip_stall(job->history, job->deaths, job->grown_s);
 	if (job->history->len)
 		last_state__keep(sample, history__latest(job->history));
 	sample->is_landmark = true;

@@ -3,12 +3,15 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "record/history.h"
+
 #define MOST_REFUSED_BYTES (1ULL << 53)
 #define MOST_DEATHS        16
 #define CATCH_UP_S         2.0
 /* A job that loses a worker, or runs out of GPU memory, takes about this long to give up. */
-#define AFTERMATH_S 30.0
-#define TEARDOWN_S  3.0
+#define AFTERMATH_S        30.0
+#define TEARDOWN_S         3.0
+#define STALLED_ROOM_SHARE 0.1
 
 static const volatile struct fate *fate_of(const struct tracee *tracee)
 {
@@ -118,6 +121,25 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 		if (before)
 			keep_residency(process, before);
 	}
+}
+
+double last_state__grown_s(const struct report *report, double grown_s)
+{
+	const struct limit *limit = &report->latest->limit;
+
+	if (report__resource(report, -1)->is_growing)
+		return report->latest->at_s;
+	return (double)limit->room_bytes < STALLED_ROOM_SHARE * (double)limit->bytes ? grown_s : 0;
+}
+
+void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s)
+{
+	if (!grown_s || !deaths->len ||
+	    g_array_index(deaths, struct death, deaths->len - 1).end < END_CGROUP_OOM)
+		return;
+	while (history->len > 1 && history__latest(history)->at_s > grown_s &&
+	       !history__latest(history)->is_landmark)
+		g_ptr_array_set_size(history, (int)history->len - 1);
 }
 
 static bool tells_why(const struct sample *sample)

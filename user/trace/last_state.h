@@ -1,6 +1,7 @@
 /* Takes note of deaths, and keeps the state of memory as it was before them. */
 #pragma once
 
+#include "analysis/report.h"
 #include "trace/tree.h"
 
 bool last_state__is_any_dying(const struct tree *tree);
@@ -9,6 +10,14 @@ bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s
 
 /* What the probes hold can be read after a death. This puts the rest back as it was last seen. */
 void last_state__keep(struct sample *sample, const struct sample *last);
+/*
+ * A job that has used up its room may thrash, and grow no more, long before it is killed. Given
+ * each report and the last result, this returns when it last grew; 0 if it has had room since.
+ */
+double last_state__grown_s(const struct report *report, double grown_s);
+/* After an OOM kill, drops the samples of such a stall. */
+void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s);
+
 /*
  * How many samples lead up to the state that explains the job's end: a worker's OOM kill, a GPU
  * that ran out, or the moment before an orderly exit freed everything. 0 means the very end.
