@@ -51,8 +51,12 @@ static __always_inline struct call *call_begin(struct probe_process *process, __
 	    call->generation == process->generation &&
 	    !call_specs[call->function % MAX_FUNCTIONS].may_throw)
 		return 0;
-	bpf_map_update_elem(&calls, &thread, &blank, BPF_ANY);
-	call = bpf_map_lookup_elem(&calls, &thread);
+	if (call) {
+		__builtin_memset(call, 0, sizeof(*call));
+	} else {
+		bpf_map_update_elem(&calls, &thread, &blank, BPF_ANY);
+		call = bpf_map_lookup_elem(&calls, &thread);
+	}
 	if (!call) {
 		count_drop(process, DROP_BLOCKS);
 		return 0;

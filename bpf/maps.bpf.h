@@ -25,7 +25,7 @@ const volatile __u8 ignores_victim;
 
 /* The outermost allocating call that a thread is in. */
 struct call {
-	__u64 sp;
+	__u64 sp; /* 0 once it has returned */
 	__u64 bytes;
 	__u64 result_address;
 	__u64 detail; /* where a pitch is returned; a handle; whether mmap asks for memory */
@@ -41,6 +41,24 @@ struct call {
 	__u32 generation;
 };
 
+/* The usual kind of unwind rule, in a form that takes no search and few branches. */
+struct shortcut {
+	__u64 key;
+	__u32 cfa_offset;
+	__u8 cfa_is_from_bp;
+	__u8 bp_words, bx_words; /* below the CFA; 0: the register keeps its value */
+};
+
+/* A code object that a recent stack had. */
+struct known_code {
+	__u64 address;
+	__u32 walk;
+	__u16 check;
+};
+
+#define SHORTCUTS   1024
+#define KNOWN_CODES 128
+
 /* Room to take one stack. Uprobe programs can be preempted, so per-CPU room would not do. */
 struct scratch {
 	__u64 in_use;
@@ -51,9 +69,14 @@ struct scratch {
 	struct stack_event event;
 	__u64 page[PAGE_BYTES / 8];
 	__u8 object[512];
+	/* One stack is much like the last. */
+	__u64 layout_key, walked_ns;
+	__u32 walk;
+	struct shortcut shortcuts[SHORTCUTS];
+	struct known_code codes[KNOWN_CODES];
 };
 
-#define SCRATCHES 256
+#define SCRATCHES 128
 /* The governor is woken this often, so that it need not poll to stop a hot probe in time. */
 #define HITS_PER_WAKE_UP 2048
 

@@ -9,7 +9,7 @@ static __always_inline void on_return(struct probe_process *process, __u64 cooki
                                       const struct hit *hit)
 {
 	__u32 thread = bpf_get_current_pid_tgid();
-	const struct call *call = bpf_map_lookup_elem(&calls, &thread);
+	struct call *call = bpf_map_lookup_elem(&calls, &thread);
 
 	if (!call || call->sp != hit->caller.sp || call->generation != process->generation)
 		return;
@@ -19,7 +19,7 @@ static __always_inline void on_return(struct probe_process *process, __u64 cooki
 		cuda_end(cookie, hit);
 	else
 		heap_end(cookie, hit);
-	bpf_map_delete_elem(&calls, &thread);
+	call->sp = 0;
 }
 
 /* Returns whether the call's return is needed. */

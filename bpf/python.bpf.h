@@ -10,8 +10,8 @@
 /* From this value on, a frame's owner is the interpreter itself and it has no code to show. */
 #define OWNER_INTERPRETER 3
 
-#define OBJECT_FIELD(scratch, type, offset)                                                        \
-	(*(type *)&(scratch)->object[(offset) & (256 - sizeof(type))])
+#define FIELD(object, type, offset)         (*(type *)&(object)[(offset) & (256 - sizeof(type))])
+#define OBJECT_FIELD(scratch, type, offset) FIELD((scratch)->object, type, offset)
 
 __noinline int python_try_key(__u32 scratch_index, __u32 key, __u64 thread)
 {
@@ -49,12 +49,51 @@ static __always_inline void python_find_frame(struct scratch *scratch, __u32 scr
 	}
 }
 
+/* Since 3.11 most frames lie side by side, and one read of their page serves them all. */
+static __always_inline const __u8 *read_frame(struct scratch *scratch)
+{
+	__u64 address = scratch->python_frame, page = address & ~(PAGE_BYTES - 1);
+
+	if (page == scratch->page_address &&
+	    address - page <= PAGE_BYTES - scratch->python.frame_bytes)
+		return (__u8 *)scratch->page + (address & (PAGE_BYTES - 8));
+	if (bpf_probe_read_user(scratch->object, scratch->python.frame_bytes, (void *)address))
+		return 0;
+	if (scratch->python.code_bytecode &&
+	    (OBJECT_FIELD(scratch, __u64, scratch->python.frame_previous) & ~(PAGE_BYTES - 1)) ==
+	            page)
+		scratch->page_address =
+			bpf_probe_read_user(scratch->page, PAGE_BYTES, (void *)page) ? 0 : page;
+	return scratch->object;
+}
+
+/* What the stack before had, microseconds ago, cannot have been replaced. Returns -1 on failure. */
+static __always_inline int check_code(struct scratch *scratch, __u64 code)
+{
+	struct known_code *known = &scratch->codes[(code >> 4 ^ code >> 11) % KNOWN_CODES];
+	const struct python_offsets *at = &scratch->python;
+
+	if (known->address != code || scratch->walk - known->walk > 1) {
+		if (bpf_probe_read_user(scratch->object, PYTHON_CODE_HEAD_BYTES, (void *)code))
+			return -1;
+		known->address = code;
+		known->check = python_code_check(OBJECT_FIELD(scratch, __u64, at->code_filename),
+		                                 OBJECT_FIELD(scratch, __u64, at->code_name),
+		                                 OBJECT_FIELD(scratch, __u64, at->code_line_table),
+		                                 OBJECT_FIELD(scratch, __u32, at->code_first_line));
+	}
+	known->walk = scratch->walk;
+	return known->check;
+}
+
 __noinline int python_step(__u32 scratch_index)
 {
 	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
 	const struct python_offsets *at;
 	struct python_frame frame = {};
 	struct stack_event *event;
+	const __u8 *object;
+	int check;
 
 	if (!scratch)
 		return UNWIND_CUT;
@@ -62,10 +101,11 @@ __noinline int python_step(__u32 scratch_index)
 		return UNWIND_OUTERMOST;
 	at = &scratch->python;
 	event = &scratch->event;
-	if (bpf_probe_read_user(scratch->object, at->frame_bytes, (void *)scratch->python_frame))
+	object = read_frame(scratch);
+	if (!object)
 		return UNWIND_CUT;
-	scratch->python_frame = OBJECT_FIELD(scratch, __u64, at->frame_previous);
-	if (at->frame_owner && OBJECT_FIELD(scratch, __u8, at->frame_owner) >= OWNER_INTERPRETER) {
+	scratch->python_frame = FIELD(object, __u64, at->frame_previous);
+	if (at->frame_owner && FIELD(object, __u8, at->frame_owner) >= OWNER_INTERPRETER) {
 		event->python[(event->python_count - 1) % MAX_PYTHON_FRAMES].is_entry = 1;
 		return UNWIND_MORE;
 	}
@@ -73,21 +113,19 @@ __noinline int python_step(__u32 scratch_index)
 		return UNWIND_CUT;
 
 	/* 3.14 tags the pointer's low bits. */
-	frame.code = OBJECT_FIELD(scratch, __u64, at->frame_code) & ~7ULL;
-	frame.instruction = OBJECT_FIELD(scratch, __s32, at->frame_instruction);
+	frame.code = FIELD(object, __u64, at->frame_code) & ~7ULL;
+	frame.instruction = FIELD(object, __s32, at->frame_instruction);
 	if (at->code_bytecode)
 		frame.instruction -= (__s32)(frame.code + at->code_bytecode);
 	else
 		frame.is_entry = 1;
 	if (at->frame_is_entry)
-		frame.is_entry = OBJECT_FIELD(scratch, __u8, at->frame_is_entry);
+		frame.is_entry = FIELD(object, __u8, at->frame_is_entry);
 
-	if (bpf_probe_read_user(scratch->object, PYTHON_CODE_HEAD_BYTES, (void *)frame.code))
+	check = check_code(scratch, frame.code);
+	if (check < 0)
 		return UNWIND_CUT;
-	frame.code_check = python_code_check(OBJECT_FIELD(scratch, __u64, at->code_filename),
-	                                     OBJECT_FIELD(scratch, __u64, at->code_name),
-	                                     OBJECT_FIELD(scratch, __u64, at->code_line_table),
-	                                     OBJECT_FIELD(scratch, __u32, at->code_first_line));
+	frame.code_check = check;
 	event->python[event->python_count++ % MAX_PYTHON_FRAMES] = frame;
 	scratch->hash = hash_mix(hash_mix(scratch->hash, frame.code),
 	                         (__u64)frame.code_check << 32 | (__u32)frame.instruction);

@@ -7,6 +7,8 @@
 
 #define SCRATCH_TRIES    8
 #define MAX_THREAD_STACK (1ULL << 30)
+/* No code object is freed, made anew and entered this soon without a stack being taken. */
+#define CODE_LASTS_NS 30000
 
 __u64 one_off_stacks;
 
@@ -88,15 +90,23 @@ __noinline int take_python_frames(__u32 scratch_index, __u64 thread)
 	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct stack_event *event;
+	__u64 key, now_ns;
 
 	if (!scratch)
 		return 0;
 	event = &scratch->event;
+	key = hash_mix(0, (__u64)event->generation << 32 | event->layout);
+	now_ns = bpf_ktime_get_ns();
+	scratch->walk +=
+		key == scratch->layout_key && now_ns < scratch->walked_ns + CODE_LASTS_NS ? 1 : 2;
+	scratch->layout_key = key;
+	scratch->walked_ns = now_ns;
 	event->is_side_thread = BPF_CORE_READ(task, group_leader) != task;
 	event->python_status = python_walk(scratch_index, thread);
 	event->is_borrowed = !event->python_count && may_be_autograd(event->family);
 	if (event->is_borrowed)
 		python_walk(scratch_index, BPF_CORE_READ(task, group_leader, thread.fsbase));
+	scratch->page_address = 0;
 	return 0;
 }
 

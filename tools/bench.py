@@ -1,23 +1,26 @@
 #!/usr/bin/env python3
 """Put memtrace beside BCC memleak, memray and heaptrack: bench.py [PART...]
 
-    slowdown    the peers and --exact, on both models of overhead.py, by steps before and during
+    slowdown    the peers and --exact, on both models of overhead.py, beside an untraced twin
     sustained   memtrace's own, by overhead.py, over long enough to be clear of the noise
     answers     which leaking workloads each peer diagnoses, and after how long
     score       the same for memtrace, by score.py
 
 A peer gives no verdict, kind or rate, so it only has to rank the guilty line first, or where a
-workload has none, the guilty native code. It is attached to the process that grows, while it
-grows, for 10 s. If that fails and it can name Python lines at all, it gets another 30 s.
+workload has none, the guilty native code. It watches the process that grows, while it grows, for
+10 s, and if that fails for 30 s. memleak and heaptrack have no Python frames, so they are run only
+on the workloads that name native code.
 """
 
 import argparse
 import concurrent.futures
 import contextlib
+import itertools
 import json
 import os
 import re
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
@@ -28,12 +31,12 @@ from pathlib import Path
 import peers
 import psutil
 import score
-from pace import pace, steps
+from pace import steps
 
 TOOLS = Path(__file__).parent
 MODELS = ["mlp", "transformer"]
-PACE_S = 8
-FAILURES = (RuntimeError, ValueError, OSError, subprocess.SubprocessError, score.Miss)
+PACE_S = 10
+FAILURES = (RuntimeError, ValueError, OSError, subprocess.SubprocessError, psutil.Error, score.Miss)
 
 
 def exact(memtrace: str) -> peers.Peer:
@@ -46,29 +49,59 @@ def exact(memtrace: str) -> peers.Peer:
     return peers.Peer("memtrace --exact", attached, lambda _: peers.Answer())
 
 
-def slowdown(peer: peers.Peer, model: str) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        counter = Path(folder, "counter")
-        counter.write_bytes(bytes(16))
-        train = [sys.executable, str(TOOLS / "overhead.py"), "--train", model, "1", str(counter)]
-        job = subprocess.Popen(train, cwd=folder)
-        try:
-            while steps(counter) < 50 and job.poll() is None:
-                time.sleep(0.2)
-            before = pace(counter, PACE_S / 2)
-            with peer.attached(job.pid, Path(folder)):
-                time.sleep(2)
-                return before / pace(counter, PACE_S)
-        finally:
-            job.kill()
-            job.wait()
+def training(model: str, counter: Path) -> list[str]:
+    counter.write_bytes(bytes(16))
+    return [sys.executable, str(TOOLS / "overhead.py"), "--train", model, "1", str(counter)]
+
+
+@contextlib.contextmanager
+def started(model: str, counter: Path) -> Iterator[int]:
+    job = subprocess.Popen(training(model, counter), stderr=subprocess.DEVNULL)
+    try:
+        await_warmth(counter)
+        yield job.pid
+    finally:
+        job.kill()
+        job.wait()
+
+
+def await_warmth(counter: Path) -> None:
+    deadline = time.monotonic() + peers.ATTACH_TIMEOUT_S
+    while steps(counter) < 50 and time.monotonic() < deadline:
+        time.sleep(0.2)
+
+
+def slowdown(pids: list[int], counters: list[Path]) -> float:
+    """Compare the CPU time per step of a job and its twin, which share a CPU and its noise."""
+    for pid in pids:
+        os.sched_setaffinity(pid, {max(os.sched_getaffinity(0))})
+    readings = []
+    for pause_s in [2, PACE_S]:
+        time.sleep(pause_s)
+        readings.append([struct.unpack("qd", counter.read_bytes()) for counter in counters])
+    job, twin = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(*readings)]
+    return float(job / twin)
 
 
 def print_slowdowns(args: argparse.Namespace) -> None:
-    tools = [peers.MEMLEAK, peers.HEAPTRACK, peers.MEMRAY, peers.MEMRAY_FOR_LEAKS]
-    for peer in [*tools, exact(args.memtrace)]:
-        times = ", ".join(f"{model} {slowdown(peer, model):.2f}x" for model in MODELS)
-        print(f"{peer.name}: {times}", flush=True)
+    for model in MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            counters = [Path(folder, "job"), Path(folder, "twin")]
+            with started(model, counters[1]) as twin:
+                for peer in [
+                    peers.MEMLEAK,
+                    exact(args.memtrace),
+                    peers.MEMRAY,
+                    peers.MEMRAY_FOR_LEAKS,
+                ]:
+                    data = Path(tempfile.mkdtemp(dir=folder))
+                    with started(model, counters[0]) as job, peer.attached(job, data):
+                        times = slowdown([job, twin], counters)
+                    print(f"{model}: {peer.name} {times:.2f}x", flush=True)
+                with peers.under_heaptrack(training(model, counters[0]), data / "heap") as find_job:
+                    await_warmth(counters[0])
+                    times = slowdown([find_job()[0].pid, twin], counters)
+                print(f"{model}: heaptrack {times:.2f}x", flush=True)
 
 
 def print_sustained(args: argparse.Namespace) -> None:
@@ -91,19 +124,34 @@ def fastest_growing(pid: int) -> int:
     return int(max((b - a, p.pid) for a, b, p in zip(*floors, family))[1])
 
 
-def diagnose(peer: peers.Peer, workload: score.Workload) -> tuple[bool, str]:
-    with tempfile.TemporaryDirectory() as folder, workload.running(Path(folder, "job")) as job:
-        time.sleep(max(workload.expect.get("seconds", 0) - 35, 0))
-        pid = fastest_growing(job.pid)
-        for seconds in [10, 30] if peer.knows_python else [10]:
-            data, began = Path(tempfile.mkdtemp(dir=folder)), time.monotonic()
-            with peer.attached(pid, data):
+def answer_of(
+    peer: peers.Peer | None, workload: score.Workload, seconds: int
+) -> tuple[peers.Answer, float]:
+    """Without a peer it is heaptrack's. The time includes attaching and reading the data."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, began = Path(name), time.monotonic()
+        if not peer:
+            command = [sys.executable, "-B", str(workload.path)]
+            return peers.heaptrack_answer(command, seconds, folder), time.monotonic() - began
+        with workload.running(folder / "job") as job:
+            time.sleep(max(workload.expect.get("seconds", 0) - 35, 0))
+            pid, began = fastest_growing(job.pid), time.monotonic()
+            with peer.attached(pid, folder):
                 time.sleep(seconds)
-            answer = peer.answer(data)
-            native = re.search(workload.expect.get("native", "(?!)"), answer.text)
-            if workload.is_culprit(answer.site) or (native and not workload.culprits):
-                return True, f"after {time.monotonic() - began:.0f} s"
-        return False, f"{'native code only' if native else answer.site or 'no line'}"
+        return peer.answer(folder), time.monotonic() - began
+
+
+def diagnose(peer: peers.Peer | None, workload: score.Workload) -> str:
+    if peer is not peers.MEMRAY_FOR_LEAKS and "native" not in workload.expect:
+        return "MISS  no Python frames"
+    for seconds in [10, 30]:
+        answer, took_s = answer_of(peer, workload, seconds)
+        native = re.search(workload.expect.get("native", "(?!)"), answer.text)
+        if workload.is_culprit(answer.site) or (native and not workload.culprits):
+            return f"ok    after {took_s:.0f} s"
+        if native and not answer.site:
+            return f"MISS  the native code after {took_s:.0f} s, but no line"
+    return f"MISS  blames {answer.site or ' '.join(answer.text.split())[:100]}"
 
 
 def workloads(args: argparse.Namespace) -> list[score.Workload]:
@@ -114,20 +162,17 @@ def workloads(args: argparse.Namespace) -> list[score.Workload]:
 def print_answers(args: argparse.Namespace) -> None:
     leaking = [w for w in workloads(args) if set(w.expect["kind"]) - {"file-cache"}]
 
-    def run(peer: peers.Peer) -> None:
-        right = 0
-        for workload in leaking:
-            try:
-                is_right, remark = diagnose(peer, workload)
-            except FAILURES as error:
-                is_right, remark = False, f"FAILED: {error}"
-            right += is_right
-            grade = "ok" if is_right else "MISS"
-            print(f"{peer.name}: {workload.path.stem} {grade} {remark}", flush=True)
-        print(f"{peer.name}: {right} of {len(leaking)} leaks named", flush=True)
+    def run(task: tuple[peers.Peer | None, score.Workload]) -> str:
+        try:
+            return diagnose(*task)
+        except FAILURES as error:
+            return f"MISS  it failed: {error}"
 
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        list(pool.map(run, [peers.MEMLEAK, peers.HEAPTRACK, peers.MEMRAY_FOR_LEAKS]))
+    tasks = list(itertools.product([peers.MEMLEAK, None, peers.MEMRAY_FOR_LEAKS], leaking))
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        for (peer, workload), result in zip(tasks, pool.map(run, tasks)):
+            name = peer.name.split(" -")[0] if peer else "heaptrack"
+            print(f"{name:12} {workload.path.stem:24} {result}", flush=True)
 
 
 def print_score(args: argparse.Namespace) -> None:

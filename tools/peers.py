@@ -1,4 +1,4 @@
-"""Attaches BCC memleak, memray and heaptrack to a running process, each as its own docs advise."""
+"""Runs BCC memleak, memray and heaptrack on a job, each as its own docs advise."""
 
 import collections
 import contextlib
@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 CACHE = Path(os.environ.get("MEMTRACE_CACHE", Path.home() / ".cache/memtrace"))
 ATTACH_TIMEOUT_S = 120
@@ -31,13 +33,12 @@ class Peer:
     # While it is entered, the peer is attached. It leaves its data in the folder.
     attached: Callable[[int, Path], contextlib.AbstractContextManager[None]]
     answer: Callable[[Path], Answer]
-    knows_python: bool = False
 
 
-def await_text(log: Path, text: str, process: "subprocess.Popen[bytes]") -> None:
+def await_text(log: Path, text: str, process: "subprocess.Popen[bytes] | None" = None) -> None:
     deadline = time.monotonic() + ATTACH_TIMEOUT_S
     while text not in log.read_text(errors="replace"):
-        if process.poll() is not None or time.monotonic() > deadline:
+        if (process and process.poll() is not None) or time.monotonic() > deadline:
             raise RuntimeError(f"it did not attach: {log.read_text(errors='replace')[-300:]}")
         time.sleep(0.1)
 
@@ -76,17 +77,33 @@ def memleak_answer(folder: Path) -> Answer:
 
 
 @contextlib.contextmanager
-def heaptrack(pid: int, folder: Path) -> Iterator[None]:
-    command = ["heaptrack", "-o", str(folder / "data"), "-p", str(pid)]
-    with running(command, folder / "log", "injection finished", DISPLAY=""):
-        yield
+def under_heaptrack(command: list[str], data: Path) -> Iterator[Callable[[], list[psutil.Process]]]:
+    """Its docs call attaching unstable, and it did crash the job, so it starts the job instead."""
+    with data.with_name(f"{data.name}-log").open("w") as log:
+        whole = ["heaptrack", "-o", str(data), *command]
+        tool = psutil.Popen(whole, stdout=log, stderr=log, cwd=data.parent)
+
+    def find_job() -> list[psutil.Process]:
+        return [child for child in tool.children() if child.cmdline() == command]
+
+    try:
+        yield find_job
+    finally:
+        for job in find_job():
+            job.kill()
+        tool.wait(ATTACH_TIMEOUT_S)
 
 
-def heaptrack_answer(folder: Path) -> Answer:
-    (data,) = folder.glob("data.*")
-    only_leaks = ["--print-leaks=1", "-p0", "-a0", "-T0", "--merge-backtraces=0", "-n1"]
-    printed = subprocess.run(["heaptrack_print", *only_leaks, "-f", data], capture_output=True)
-    return Answer(text=printed.stdout.decode(errors="replace").split("MEMORY LEAKS")[-1])
+def heaptrack_answer(command: list[str], seconds: float, folder: Path) -> Answer:
+    """What a run has leaked beyond one that was stopped as soon as it was warm."""
+    for name, length_s in [("warm", 0), ("late", seconds)]:
+        with under_heaptrack(command, folder / name):
+            await_text(folder / f"{name}-log", "READY")
+            time.sleep(length_s)
+    (warm,), (late,) = folder.glob("warm.*"), folder.glob("late.*")
+    flags = ["--print-leaks=1", "-p0", "-a0", "-T0", "--merge-backtraces=0", "-n1"]
+    printed = subprocess.check_output(["heaptrack_print", *flags, "-f", late, "--diff", warm])
+    return Answer(text=printed.decode(errors="replace").split("MEMORY LEAKS")[-1])
 
 
 def memray(*flags: str) -> Callable[[int, Path], contextlib.AbstractContextManager[None]]:
@@ -121,12 +138,11 @@ def memray_answer(folder: Path) -> Answer:
 
 
 MEMLEAK = Peer("BCC memleak", memleak, memleak_answer)
-HEAPTRACK = Peer("heaptrack", heaptrack, heaptrack_answer)
+
 # At its cheapest, and as its docs ask for when leaks are sought.
 MEMRAY = Peer("memray", memray(), memray_answer)
 MEMRAY_FOR_LEAKS = Peer(
     "memray --native --trace-python-allocators",
     memray("--native", "--trace-python-allocators"),
     memray_answer,
-    knows_python=True,
 )
