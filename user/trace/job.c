@@ -7,18 +7,8 @@
 #include "target/ledger.h"
 #include "trace/last_state.h"
 #include "trace/rest.h"
-#include "trace/sampler.h"
+#include "trace/steering.h"
 
-#define TICK_S        0.05
-#define WINDOW_TICK_S 0.01
-#define SLOWED_SHARE  0.3
-/* Enough to empty a full ring of stacks, even under emulation. */
-#define CATCH_UP_S 5.0
-/* The gauge on PyTorch's GPU totals: its part of the earnings, and what one reading may cost. */
-#define GAUGE_PART 0.3
-#define GAUGE_S    0.02
-/* What it may take of the job's time from the reserve, while the first answer is awaited. */
-#define HURRIED_GAUGE_SHARE 0.025
 /* A job that searches for its largest batch runs out of memory over and over. */
 #define FAILURE_PERIOD_S 1.0
 /* A process that is dying would show its memory coming back. A core dump can outlast the wait. */
@@ -30,79 +20,20 @@ struct job {
 	GPtrArray *history;
 	struct report *report;
 
-	struct governor governor;
-	struct window window;
-	struct bursts bursts;
-	struct lease gauge;
+	struct steering steering;
 	struct rest rest;
 	bool may_rest;
-	int64_t most_entries;
 	struct failure failure;
 	double failure_due_s;
 	GArray *deaths;
 	double dying_since_s, grown_s, warm_up_s;
 	uint64_t samples;
-	enum need need;
-	unsigned tried_families; /* those that the last analysis needed */
-	bool saw_new_stack;
-	double settled_s, cpu_wait_s, rise_due_s;
-	int64_t glanced_bytes, glances; /* summed since the last sample */
-	struct expenses expenses;
 };
-
-static void catch_up(const struct job *job)
-{
-	kernel__consume(job->tree.toolkit->kernel, now_s() + CATCH_UP_S);
-}
-
-/* Tells each process what the analysis is missing, and finds how much a window is needed. */
-static void hand_out_wishes(struct job *job)
-{
-	unsigned needed_families = 0;
-
-	job->need = NEED_NONE;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__want(tracee->collector, (bool[ACCOUNTS]){0});
-	array_for_each (struct wish, wish, job->report->wishes) {
-		struct tracee *tracee = tree__find(&job->tree, wish->generation);
-		enum need need = wish->is_major               ? NEED_MAJOR
-		                 : job->report->is_near_limit ? NEED_LAST
-		                 : wish->is_unexplained       ? NEED_MINOR
-		                                              : NEED_REFRESH;
-
-		unsigned families = tracee ? tracee__want(tracee, wish->accounts) : 0;
-
-		if (families)
-			job->need = MAX(job->need, need);
-		needed_families |= need > NEED_REFRESH ? families : 0;
-	}
-	if (needed_families & ~job->tried_families)
-		window__change_course(&job->window);
-	job->tried_families = needed_families;
-}
 
 static void analyse(struct job *job)
 {
 	report__free(job->report);
 	job->report = analysis__run(job->history);
-}
-
-static int64_t glance(const struct job *job)
-{
-	int64_t bytes = 0;
-
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		bytes += ledger__anonymous_bytes(tracee->process);
-	return bytes;
-}
-
-/* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */
-static void add_mean(struct job *job, struct sample *sample)
-{
-	if (job->glances && !sample->is_landmark)
-		readings__add(sample->readings, ACCOUNT_ANONYMOUS,
-		              sample->host_bytes + job->glanced_bytes / job->glances - glance(job));
-	job->glanced_bytes = job->glances = 0;
 }
 
 static void add_sample(struct job *job, struct sample *sample)
@@ -112,20 +43,20 @@ static void add_sample(struct job *job, struct sample *sample)
 		job->sampler.opened_s = now_s();
 		job->warm_up_s = 0;
 	}
-	tree__count_drops(&job->tree, &job->expenses);
+	tree__count_drops(&job->tree, &job->steering.expenses);
 	sample->id = ++job->samples;
-	sample->expenses = job->expenses;
+	sample->expenses = job->steering.expenses;
 	sample->failure = job->failure;
 	sample->is_landmark |= job->failure.is_new;
 	g_array_append_vals(sample->deaths, job->deaths->data, job->deaths->len);
 	job->failure.is_new = false;
-	add_mean(job, sample);
+	steering__add_mean(&job->steering, sample);
 	history__add(job->history, sample);
 	analyse(job);
 	job->grown_s = last_state__grown_s(job->report, job->grown_s);
-	job->sampler.is_near_limit =
-		job->report->is_near_limit && governor__allowance_s(&job->governor, NEED_MAJOR) > 0;
-	hand_out_wishes(job);
+	job->sampler.is_near_limit = job->report->is_near_limit &&
+	                             governor__allowance_s(&job->steering.governor, NEED_MAJOR) > 0;
+	steering__follow(&job->steering, job->report);
 	array_for_each (struct resource, resource, job->report->resources)
 		if (resource->is_stirring ||
 		    (resource->is_rising &&
@@ -147,12 +78,9 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	struct job *job = g_new0(struct job, 1);
 
 	job->history = history__new();
-	job->governor = governor__start(opts->budget);
-	job->gauge = lease__start(GAUGE_PART, GAUGE_S);
 	job->deaths = array_of(struct death);
 	job->warm_up_s = opts->warm_up_s;
-	job->sampler.started_s = job->sampler.opened_s = job->settled_s = now_s();
-	job->cpu_wait_s = process__cpu_wait_s(root);
+	job->sampler.started_s = job->sampler.opened_s = now_s();
 	sampler__read_name(&job->sampler, root);
 	job->may_rest = job->rest.is_resting = opts->may_rest;
 	job->tree = (struct tree){.toolkit = toolkit,
@@ -161,6 +89,7 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	                          .is_exact = opts->is_exact,
 	                          .is_resting = opts->may_rest};
 	tree__init(&job->tree, root);
+	steering__init(&job->steering, &job->tree, &job->sampler, opts->budget);
 	toolkit->company.jobs++;
 	toolkit->company.awake_jobs += !opts->may_rest;
 	return job;
@@ -182,8 +111,8 @@ void job__free(struct job *job)
 
 void job__ration(struct job *job, double budget, int64_t most_entries)
 {
-	job->governor.budget = budget;
-	job->most_entries = most_entries;
+	job->steering.governor.budget = budget;
+	job->steering.most_entries = most_entries;
 }
 
 void job__enlist(const struct job *job, const struct process *process)
@@ -201,7 +130,7 @@ void job__on_stack(struct job *job, const struct stack_event *event)
 	const struct tracee *tracee = tree__find(&job->tree, event->generation);
 
 	if (tracee && collector__on_stack(tracee->collector, event))
-		job->saw_new_stack = true;
+		job->steering.saw_new_stack = true;
 }
 
 void job__on_relic(const struct job *job, const struct relic *relic)
@@ -228,98 +157,6 @@ bool job__awaits_libraries(const struct job *job, bool may_wait)
 	return may_wait;
 }
 
-static void steer_gauge(struct job *job, double earned_s, double running_s, double lost_s)
-{
-	if (sampler__is_hurried(&job->sampler) &&
-	    governor__allowance_s(&job->governor, NEED_MAJOR) > GAUGE_S)
-		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
-	if (lease__update(&job->gauge, earned_s, lost_s))
-		job->gauge.is_held = true;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__set_gauge(tracee->collector, job->gauge.is_held);
-}
-
-/* Processes that are slowed at the same time wait for each other once, and not in turn. */
-static struct costs take_costs(const struct job *job, double earned_s)
-{
-	struct costs all = {0};
-
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees) {
-		struct costs own =
-			collector__settle(tracee->collector, earned_s / job->tree.tracees->len);
-
-		all.lasting_s += own.lasting_s;
-		all.window_s = fmax(all.window_s, own.window_s);
-		all.gauge_s = fmax(all.gauge_s, own.gauge_s);
-	}
-	return all;
-}
-
-/* Brings the accounts up to now, and fills in the time that was run and lost. */
-static void settle(struct job *job, struct window_inputs *in)
-{
-	double cpu_wait_s = fmax(process__cpu_wait_s(tree__root(&job->tree)), job->cpu_wait_s);
-	bool is_steady = job->report && job->report->verdict == VERDICT_STEADY;
-	struct costs costs;
-	double earned_s;
-
-	/* The kernel adds a wait only when it ends, so one step may be negative while the sum is
-	 * right. */
-	in->running_s = in->now - job->settled_s - (cpu_wait_s - job->cpu_wait_s);
-	job->settled_s = in->now;
-	job->cpu_wait_s = cpu_wait_s;
-	earned_s = governor__earn(&job->governor, in->running_s, is_steady);
-	costs = take_costs(job, earned_s);
-
-	in->lost_s = job->sampler.books.lost_s + costs.lasting_s + costs.window_s + costs.gauge_s;
-	job->sampler.books.lost_s = 0;
-	steer_gauge(job, earned_s, in->running_s, costs.gauge_s);
-	governor__charge(&job->governor, in->lost_s);
-	job->expenses.running_s += in->running_s;
-	job->expenses.lost_s += in->lost_s;
-}
-
-static void watch_for_rises(struct job *job, double now, double tick_s)
-{
-	int64_t bytes;
-
-	if (now < job->rise_due_s)
-		return;
-	job->rise_due_s = now + 0.9 * tick_s;
-	bytes = glance(job);
-	job->glanced_bytes += bytes;
-	job->glances++;
-	bursts__observe(&job->bursts, now, bytes);
-}
-
-static void steer_window(struct job *job, struct window_inputs *in)
-{
-	enum phase before = job->window.phase;
-
-	in->unix_s = clock_s(CLOCK_REALTIME);
-	in->need = job->need;
-	in->allowance_s = governor__allowance_s(&job->governor, job->need);
-	in->bursts = &job->bursts;
-	in->is_near_limit = job->sampler.is_near_limit;
-	in->saw_new_stack = job->saw_new_stack;
-	job->saw_new_stack = false;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		in->can_watch |= collector__can_watch(tracee->collector);
-	if (!window__advance(&job->window, in))
-		return;
-	g_debug("%.2f s: phase %d, need %d, allowance %.2f s, lost %.3f s",
-	        in->now - job->sampler.started_s, job->window.phase, in->need, in->allowance_s,
-	        job->expenses.lost_s);
-	if (before == PHASE_DRAIN) {
-		catch_up(job);
-		job->expenses.windows++;
-		job->need = NEED_NONE;
-		job->sampler.sample_due_s = 0;
-	}
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__follow(tracee->collector, &job->window, tracee->survivors);
-}
-
 static bool take_failures(struct job *job)
 {
 	bool is_found = false;
@@ -336,25 +173,6 @@ static bool take_failures(struct job *job)
 		job->sampler.books.nvml_due_s = 0;
 	}
 	return is_found;
-}
-
-static void enter_phase(struct job *job, enum phase phase)
-{
-	job->window.phase = phase;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__follow(tracee->collector, &job->window, tracee->survivors);
-}
-
-/* What a window has seen up to a death is all that there will be. */
-static void cut_window_short(struct job *job)
-{
-	bool has_recorded = window__cut_short(&job->window, now_s());
-
-	if (has_recorded)
-		enter_phase(job, PHASE_DRAIN);
-	enter_phase(job, PHASE_CLOSED);
-	job->expenses.windows += has_recorded;
-	job->window.closed_s = job->window.phase_start_s = now_s();
 }
 
 static struct sample *take_last_state(struct job *job)
@@ -376,17 +194,11 @@ static bool mourn(struct job *job)
 	job->dying_since_s = is_dying ? job->dying_since_s ?: now_s() : 0;
 	if (last_state__take_deaths(&job->tree, false, now_s() - job->sampler.started_s,
 	                            job->deaths)) {
-		cut_window_short(job);
+		steering__cut_window_short(&job->steering);
 		add_sample(job, take_last_state(job));
 		return true;
 	}
 	return is_dying && now_s() < job->dying_since_s + DYING_S;
-}
-
-bool job__is_slowed(const struct job *job)
-{
-	return job->window.phase >= PHASE_RECORD &&
-	       job->window.lost_s >= SLOWED_SHARE * job->window.running_s;
 }
 
 /* Without NVML, only the probes can see a GPU's memory. */
@@ -402,21 +214,16 @@ static void rest_or_wake(struct job *job)
 {
 	bool is_resting;
 
-	if (!job->may_rest || !job->report || job->window.phase != PHASE_CLOSED ||
+	if (!job->may_rest || !job->report || job->steering.window.phase != PHASE_CLOSED ||
 	    job->sampler.in_census)
 		return;
 	rest__decide(&job->rest, job->report, now_s());
 	is_resting = job->rest.is_resting && !has_unseen_gpu(job);
 	if (is_resting == job->tree.is_resting)
 		return;
-	settle(job, &(struct window_inputs){.now = now_s()});
+	steering__start_over(&job->steering);
 	job->tree.toolkit->company.awake_jobs += is_resting ? -1 : 1;
-	if (job->most_entries)
-		tree__limit_entries(&job->tree, job->most_entries);
 	tree__set_resting(&job->tree, is_resting);
-	job->need = NEED_NONE;
-	job->window = (struct window){0};
-	job->bursts = (struct bursts){0};
 	if (!is_resting)
 		sampler__open(&job->sampler);
 }
@@ -440,7 +247,7 @@ static double work_at_rest(struct job *job, bool may_sample)
 	if (!may_sample || mourn(job))
 		return TICK_S;
 	if (now_s() >= sampler__due_s(&job->sampler)) {
-		settle(job, &(struct window_inputs){.now = now_s()});
+		steering__settle(&job->steering);
 		sample_if_due(job);
 	}
 	return fmax(sampler__due_s(&job->sampler) - now_s(), job->tree.is_resting ? TICK_S : 0);
@@ -448,22 +255,22 @@ static double work_at_rest(struct job *job, bool may_sample)
 
 double job__work(struct job *job, bool may_sample)
 {
-	struct window_inputs in = {.now = now_s()};
-	double tick_s = job->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S;
+	double tick_s;
 
 	if (job->tree.is_resting)
 		return work_at_rest(job, may_sample);
-	if (job->most_entries)
-		tree__limit_entries(&job->tree, job->most_entries);
-	settle(job, &in);
-	watch_for_rises(job, in.now, tick_s);
-	steer_window(job, &in);
+	tick_s = steering__tick(&job->steering);
 	if (mourn(job) || job__is_slowed(job) || !may_sample)
 		return tick_s;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		tracee__follow_loader(tracee);
 	sample_if_due(job);
 	return CLAMP(sampler__due_s(&job->sampler) - now_s(), 0, tick_s);
+}
+
+bool job__is_slowed(const struct job *job)
+{
+	return steering__is_slowed(&job->steering);
 }
 
 bool job__is_resting(const struct job *job)
@@ -521,8 +328,8 @@ void job__finish(struct job *job)
 
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		collector__stop(tracee->collector);
-	catch_up(job);
-	settle(job, &(struct window_inputs){.now = now_s()});
+	steering__catch_up(&job->steering);
+	steering__settle(&job->steering);
 	take_failures(job);
 	last_state__take_deaths(&job->tree, true, now_s() - job->sampler.started_s, job->deaths);
 	/* A job that never left its warm-up has shown nothing. */
@@ -532,7 +339,7 @@ void job__finish(struct job *job)
 	if (!has_ended) {
 		add_sample(job, sampler__take(&job->sampler, &job->tree));
 	} else if (job->failure.is_new || !rewind_history(job)) {
-		cut_window_short(job);
+		steering__cut_window_short(&job->steering);
 		add_sample(job, take_last_state(job));
 	}
 }

@@ -1,0 +1,219 @@
+#include "trace/steering.h"
+
+#include <math.h>
+
+#define WINDOW_TICK_S 0.01
+#define SLOWED_SHARE  0.3
+/* Enough to empty a full ring of stacks, even under emulation. */
+#define CATCH_UP_S 5.0
+/* The gauge on PyTorch's GPU totals: its part of the earnings, and what one reading may cost. */
+#define GAUGE_PART 0.3
+#define GAUGE_S    0.02
+/* What it may take of the job's time from the reserve, while the first answer is awaited. */
+#define HURRIED_GAUGE_SHARE 0.025
+
+void steering__init(struct steering *steering, const struct tree *tree, struct sampler *sampler,
+                    double budget)
+{
+	*steering = (struct steering){
+		.tree = tree,
+		.sampler = sampler,
+		.governor = governor__start(budget),
+		.gauge = lease__start(GAUGE_PART, GAUGE_S),
+		.settled_s = now_s(),
+		.cpu_wait_s = process__cpu_wait_s(tree__root(tree)),
+	};
+}
+
+void steering__catch_up(const struct steering *steering)
+{
+	kernel__consume(steering->tree->toolkit->kernel, now_s() + CATCH_UP_S);
+}
+
+void steering__follow(struct steering *steering, const struct report *report)
+{
+	unsigned needed_families = 0;
+
+	steering->is_steady = report->verdict == VERDICT_STEADY;
+	steering->need = NEED_NONE;
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		collector__want(tracee->collector, (bool[ACCOUNTS]){0});
+	array_for_each (struct wish, wish, report->wishes) {
+		struct tracee *tracee = tree__find(steering->tree, wish->generation);
+		enum need need = wish->is_major          ? NEED_MAJOR
+		                 : report->is_near_limit ? NEED_LAST
+		                 : wish->is_unexplained  ? NEED_MINOR
+		                                         : NEED_REFRESH;
+
+		unsigned families = tracee ? tracee__want(tracee, wish->accounts) : 0;
+
+		if (families)
+			steering->need = MAX(steering->need, need);
+		needed_families |= need > NEED_REFRESH ? families : 0;
+	}
+	if (needed_families & ~steering->tried_families)
+		window__change_course(&steering->window);
+	steering->tried_families = needed_families;
+}
+
+static int64_t glance(const struct steering *steering)
+{
+	int64_t bytes = 0;
+
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		bytes += ledger__anonymous_bytes(tracee->process);
+	return bytes;
+}
+
+/* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */
+void steering__add_mean(struct steering *steering, struct sample *sample)
+{
+	if (steering->glances && !sample->is_landmark)
+		readings__add(sample->readings, ACCOUNT_ANONYMOUS,
+		              sample->host_bytes + steering->glanced_bytes / steering->glances -
+		                      glance(steering));
+	steering->glanced_bytes = steering->glances = 0;
+}
+
+static void steer_gauge(struct steering *steering, double earned_s, double running_s, double lost_s)
+{
+	if (sampler__is_hurried(steering->sampler) &&
+	    governor__allowance_s(&steering->governor, NEED_MAJOR) > GAUGE_S)
+		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
+	if (lease__update(&steering->gauge, earned_s, lost_s))
+		steering->gauge.is_held = true;
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		collector__set_gauge(tracee->collector, steering->gauge.is_held);
+}
+
+/* Processes that are slowed at the same time wait for each other once, and not in turn. */
+static struct costs take_costs(const struct steering *steering, double earned_s)
+{
+	struct costs all = {0};
+
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees) {
+		struct costs own = collector__settle(tracee->collector,
+		                                     earned_s / steering->tree->tracees->len);
+
+		all.lasting_s += own.lasting_s;
+		all.window_s = fmax(all.window_s, own.window_s);
+		all.gauge_s = fmax(all.gauge_s, own.gauge_s);
+	}
+	return all;
+}
+
+/* Brings the accounts up to now, and fills in the time that was run and lost. */
+static void settle(struct steering *steering, struct window_inputs *in)
+{
+	double cpu_wait_s =
+		fmax(process__cpu_wait_s(tree__root(steering->tree)), steering->cpu_wait_s);
+	struct costs costs;
+	double earned_s;
+
+	/* The kernel adds a wait only when it ends, so one step may be negative while the sum is
+	 * right. */
+	in->running_s = in->now - steering->settled_s - (cpu_wait_s - steering->cpu_wait_s);
+	steering->settled_s = in->now;
+	steering->cpu_wait_s = cpu_wait_s;
+	earned_s = governor__earn(&steering->governor, in->running_s, steering->is_steady);
+	costs = take_costs(steering, earned_s);
+
+	in->lost_s =
+		steering->sampler->books.lost_s + costs.lasting_s + costs.window_s + costs.gauge_s;
+	steering->sampler->books.lost_s = 0;
+	steer_gauge(steering, earned_s, in->running_s, costs.gauge_s);
+	governor__charge(&steering->governor, in->lost_s);
+	steering->expenses.running_s += in->running_s;
+	steering->expenses.lost_s += in->lost_s;
+}
+
+static void watch_for_rises(struct steering *steering, double now, double tick_s)
+{
+	int64_t bytes;
+
+	if (now < steering->rise_due_s)
+		return;
+	steering->rise_due_s = now + 0.9 * tick_s;
+	bytes = glance(steering);
+	steering->glanced_bytes += bytes;
+	steering->glances++;
+	bursts__observe(&steering->bursts, now, bytes);
+}
+
+static void steer_window(struct steering *steering, struct window_inputs *in)
+{
+	enum phase before = steering->window.phase;
+
+	in->unix_s = clock_s(CLOCK_REALTIME);
+	in->need = steering->need;
+	in->allowance_s = governor__allowance_s(&steering->governor, steering->need);
+	in->bursts = &steering->bursts;
+	in->is_near_limit = steering->sampler->is_near_limit;
+	in->saw_new_stack = steering->saw_new_stack;
+	steering->saw_new_stack = false;
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		in->can_watch |= collector__can_watch(tracee->collector);
+	if (!window__advance(&steering->window, in))
+		return;
+	g_debug("%.2f s: phase %d, need %d, allowance %.2f s, lost %.3f s",
+	        in->now - steering->sampler->started_s, steering->window.phase, in->need,
+	        in->allowance_s, steering->expenses.lost_s);
+	if (before == PHASE_DRAIN) {
+		steering__catch_up(steering);
+		steering->expenses.windows++;
+		steering->need = NEED_NONE;
+		steering->sampler->sample_due_s = 0;
+	}
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		collector__follow(tracee->collector, &steering->window, tracee->survivors);
+}
+
+static void enter_phase(struct steering *steering, enum phase phase)
+{
+	steering->window.phase = phase;
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		collector__follow(tracee->collector, &steering->window, tracee->survivors);
+}
+
+void steering__cut_window_short(struct steering *steering)
+{
+	bool has_recorded = window__cut_short(&steering->window, now_s());
+
+	if (has_recorded)
+		enter_phase(steering, PHASE_DRAIN);
+	enter_phase(steering, PHASE_CLOSED);
+	steering->expenses.windows += has_recorded;
+	steering->window.closed_s = steering->window.phase_start_s = now_s();
+}
+
+bool steering__is_slowed(const struct steering *steering)
+{
+	return steering->window.phase >= PHASE_RECORD &&
+	       steering->window.lost_s >= SLOWED_SHARE * steering->window.running_s;
+}
+
+void steering__settle(struct steering *steering)
+{
+	settle(steering, &(struct window_inputs){.now = now_s()});
+}
+
+double steering__tick(struct steering *steering)
+{
+	struct window_inputs in = {.now = now_s()};
+	double tick_s = steering->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S;
+
+	if (steering->most_entries)
+		tree__limit_entries(steering->tree, steering->most_entries);
+	settle(steering, &in);
+	watch_for_rises(steering, in.now, tick_s);
+	steer_window(steering, &in);
+	return tick_s;
+}
+
+void steering__start_over(struct steering *steering)
+{
+	steering__settle(steering);
+	steering->need = NEED_NONE;
+	steering->window = (struct window){0};
+	steering->bursts = (struct bursts){0};
+}
