@@ -22,7 +22,10 @@ static struct identity *placed(const char *cgroups, const char *environment)
 
 TEST(each_runtime_is_recognised)
 {
-	static const char *const cases[][5] = {
+	/* NOLINTBEGIN(bugprone-suspicious-missing-comma) */
+	static const struct {
+		const char *cgroups, *environment, *container, *pod_uid, *slurm_job;
+	} cases[] = {
 		{"4:memory:/docker/" ID "\n0::/\n", "", "0123456789ab", "", ""},
 		{"0::/machine.slice/libpod-" ID ".scope/container\n", "", "0123456789ab", "", ""},
 		{"0::/kubepods/burstable/pod11111111-2222-3333-4444-555555555555/" ID "\n", "",
@@ -32,13 +35,14 @@ TEST(each_runtime_is_recognised)
 		{"0::/user.slice/job_3\n", "SLURM_JOB_ID=5", "", "", "5"},
 		{"0::/user.slice/session-2.scope\n", "NOT_SLURM_JOB_ID=5", "", "", ""},
 	};
+	/* NOLINTEND(bugprone-suspicious-missing-comma) */
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		struct identity *identity = placed(cases[i][0], cases[i][1]);
+		struct identity *identity = placed(cases[i].cgroups, cases[i].environment);
 
-		assert_string_equal(identity->container ?: "", cases[i][2]);
-		assert_string_equal(identity->pod_uid ?: "", cases[i][3]);
-		assert_string_equal(identity->slurm_job ?: "", cases[i][4]);
+		assert_string_equal(identity->container ?: "", cases[i].container);
+		assert_string_equal(identity->pod_uid ?: "", cases[i].pod_uid);
+		assert_string_equal(identity->slurm_job ?: "", cases[i].slurm_job);
 		identity__free(identity);
 	}
 }

@@ -58,12 +58,11 @@ static const struct setting {
 	{"keep_age", TIME, AT(keep_s), "14 days"},
 };
 
-#define FIELD(config, setting, type)                                                               \
-	(*(type *)((char *)(config) + (setting)->offset)) /* NOLINT                                \
-	                                                   */
-#define for_each_setting(setting)                                                                  \
-	for (const struct setting *setting = settings;                                             \
-	     setting < settings + G_N_ELEMENTS(settings); setting++) /* NOLINT */
+/* NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot have them */
+#define FIELD(config, setting, type) (*(type *)((char *)(config) + (setting)->offset))
+#define for_each_setting(row)                                                                      \
+	for (const struct setting *row = settings; row < settings + G_N_ELEMENTS(settings); row++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 bool config__parse_address(const char *text, union socket_address *address)
 {

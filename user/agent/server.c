@@ -1,5 +1,6 @@
 #include "agent/server.h"
 
+#include <fcntl.h>
 #include <microhttpd.h>
 #include <string.h>
 
@@ -89,7 +90,7 @@ int server__start(const char *text, struct server **out, struct error *error)
 	/* clang-format off */
 	server->daemon = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
 		on_request, server,
-		MHD_OPTION_LISTEN_SOCKET, fd,
+		MHD_OPTION_LISTEN_SOCKET, fcntl(fd, F_DUPFD_CLOEXEC, 0),
 		MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS,
 		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MOST_PER_CLIENT,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)MAX_REQUEST_BYTES,
@@ -101,7 +102,6 @@ int server__start(const char *text, struct server **out, struct error *error)
 		return error__set(error, EAGAIN, "Check the limits on threads and open files.",
 		                  "cannot start the HTTP server");
 	}
-	fd = -1;
 	*out = server;
 	return 0;
 }

@@ -59,17 +59,17 @@ static void check_privileges(struct visit *visit)
 {
 	static const struct {
 		int bit;
-		const char *name, *loss;
 		enum grade grade;
+		const char *name, *loss;
 	} needs[] = {
-		{CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "no probe can be set", BROKEN},
-		{CAP_SYS_PTRACE, "CAP_SYS_PTRACE", "other users' jobs cannot be read", LIMITED},
-		{CAP_DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "other users' jobs cannot be read",
-	         LIMITED},
-		{CAP_SETUID, "CAP_SETUID", "other users' source and debug files are not opened",
-	         LIMITED},
-		{CAP_SETGID, "CAP_SETGID", "other users' source and debug files are not opened",
-	         LIMITED},
+		{CAP_SYS_ADMIN, BROKEN, "CAP_SYS_ADMIN", "no probe can be set"},
+		{CAP_SYS_PTRACE, LIMITED, "CAP_SYS_PTRACE", "other users' jobs cannot be read"},
+		{CAP_DAC_READ_SEARCH, LIMITED, "CAP_DAC_READ_SEARCH",
+	         "other users' jobs cannot be read"},
+		{CAP_SETUID, LIMITED, "CAP_SETUID",
+	         "other users' source and debug files are not opened"},
+		{CAP_SETGID, LIMITED, "CAP_SETGID",
+	         "other users' source and debug files are not opened"},
 	};
 	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
 	uint64_t held = g_ascii_strtoull(file__field(status, "CapEff") ?: "", NULL, 16);
