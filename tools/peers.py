@@ -48,8 +48,13 @@ def running(command: list[str], log: Path, ready: str, **variables: str) -> Iter
     """Run a tool from when it prints `ready` until a Ctrl-C."""
     with log.open("w") as out:
         environment = {**os.environ, **variables}
+        # A background job of a shell would pass on that it ignores SIGINT.
         tool = subprocess.Popen(
-            command, stdout=out, stderr=out, env=environment, start_new_session=True
+            ["env", "--default-signal=INT", *command],
+            stdout=out,
+            stderr=out,
+            env=environment,
+            start_new_session=True,
         )
     try:
         await_text(log, ready, tool)
@@ -84,7 +89,11 @@ def under_heaptrack(command: list[str], data: Path) -> Iterator[Callable[[], lis
         tool = psutil.Popen(whole, stdout=log, stderr=log, cwd=data.parent)
 
     def find_job() -> list[psutil.Process]:
-        return [child for child in tool.children() if child.cmdline() == command]
+        return [
+            child
+            for child in tool.children()
+            if child.status() != psutil.STATUS_ZOMBIE and child.cmdline() == command
+        ]
 
     try:
         yield find_job

@@ -38,7 +38,7 @@ const char *file__field(const char *text, const char *key)
 		if (!strncmp(text, key, length) && (text[length] == ':' || text[length] == ' '))
 			return text + length + 1;
 		text = strchr(text, '\n');
-		text += text != NULL;
+		text = text ? text + 1 : NULL;
 	}
 	return NULL;
 }
@@ -52,5 +52,5 @@ int64_t file__number(const char *text, const char *key)
 	if (!field)
 		return 0;
 	number = g_ascii_strtoll(field, &end, 10);
-	return g_str_has_prefix(end, " kB") ? number * 1024 : number;
+	return g_str_has_prefix(end, " kB") ? CLAMP(number, 0, INT64_MAX / 1024) * 1024 : number;
 }
