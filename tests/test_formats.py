@@ -39,6 +39,12 @@ def test_folded_stacks_add_up_and_stay_one_a_line(hostile):
     assert any(r">\x3b\x1b[2J\x0a@DATA@ (train.py:17);" in line for line in lines)
 
 
+def test_after_slow_growth_the_leak_comes_before_the_stack_at_death(recording):
+    text = run_memtrace("report", recording).stdout
+    parts = ["OOM-killed", "train.py:17", "Look for what keeps", "It died in"]
+    assert sorted(parts, key=text.index) == parts
+
+
 def test_the_terminal_gets_no_escape(hostile):
     output = run_memtrace("report", hostile).stdout
     assert "\033" not in output and r"\x1b[2J" in output
