@@ -160,6 +160,32 @@ TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
 	report__free(report);
 }
 
+static enum verdict verdict_under_teeth(double tooth_bytes, double seconds)
+{
+	g_autoptr(GPtrArray) samples = history__new();
+	struct report *report;
+	enum verdict verdict;
+
+	for (int i = 0; i < 2 * seconds; i++) {
+		struct sample *sample = sample_at(&(struct story){.other_per_s = 1.5e6}, i / 2.0);
+
+		sample__root(sample)->heap->used_bytes[CLASS] =
+			(int64_t)(tooth_bytes * (i % 6) / 5);
+		history__add(samples, sample);
+	}
+	report = analysis__run(samples);
+	verdict = report->verdict;
+	report__free(report);
+	return verdict;
+}
+
+TEST(a_rise_within_the_heaps_own_swings_needs_a_minute)
+{
+	assert_int_equal(verdict_under_teeth(80e6, 30), VERDICT_STEADY);
+	assert_int_equal(verdict_under_teeth(80e6, 70), VERDICT_GROWING);
+	assert_int_equal(verdict_under_teeth(10e6, 30), VERDICT_GROWING);
+}
+
 TEST(a_long_history_stays_bounded_and_keeps_its_start)
 {
 	struct report *report = tell(&(struct story){2e3, .noise_bytes = 1e7}, 5000);
@@ -172,7 +198,7 @@ TEST(a_long_history_stays_bounded_and_keeps_its_start)
 
 RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
-          CASE(a_survivor_is_not_growth),
+          CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),

@@ -3,11 +3,11 @@
 
 #include <glib/gstdio.h>
 
+#include "base/file.h"
 #include "probe/hazard.h"
 #include "target/cgroup.h"
 #include "target/limit.h"
 #include "target/maps.h"
-#include "base/file.h"
 
 #define MAPS                                                                                       \
 	"1000-3000 r-xp 00002000 fe:01 77      /opt/my models/a.so (deleted)\n"                    \
@@ -112,6 +112,6 @@ TEST(a_field_may_be_missing_or_huge)
 	assert_int_equal(file__number("VmRSS: 99999999999999999 kB", "VmRSS"), INT64_MAX - 1023);
 }
 
-RUN_TESTS(CASE(a_field_may_be_missing_or_huge),CASE(regions_keep_their_names_and_never_overlap), CASE(damaged_regions_stay_ordered),
-          CASE(the_memory_cgroup_is_found), CASE(the_nearest_limit_may_be_a_parents),
-          CASE(return_probes_stay_off_where_they_crash))
+RUN_TESTS(CASE(a_field_may_be_missing_or_huge), CASE(regions_keep_their_names_and_never_overlap),
+          CASE(damaged_regions_stay_ordered), CASE(the_memory_cgroup_is_found),
+          CASE(the_nearest_limit_may_be_a_parents), CASE(return_probes_stay_off_where_they_crash))

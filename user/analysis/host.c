@@ -6,6 +6,7 @@
 
 /* Resident memory creeps for a while in healthy jobs too, so by itself it needs more evidence. */
 #define LEAST_HOST_BYTES (8 * MIB)
+#define PEAKS_SPAN_S     60.0
 
 struct host {
 	struct inquiry *inquiry;
@@ -301,6 +302,18 @@ static double add_live(struct host *host)
 	return live_per_s;
 }
 
+/* A heap keeps the size of its highest peak, and the peaks of a cycle vary with the job's pace. */
+static bool may_be_higher_peaks(const struct host *host)
+{
+	double swing_bytes = 0;
+
+	array_for_each (struct study, study, host->inquiry->studies)
+		swing_bytes += study->growth.swing_bytes;
+	return host->trend.span_s < PEAKS_SPAN_S && !host->inquiry->report->is_near_limit &&
+	       !host->inquiry->report->death &&
+	       host->trend.bytes_per_s * host->trend.span_s < swing_bytes;
+}
+
 static double mean_slope(const GPtrArray *history, double span_s)
 {
 	g_autoptr(GArray) series = growth__host_series(history);
@@ -331,7 +344,7 @@ void host__examine(struct inquiry *inquiry)
 		.findings = findings__new(-1),
 	};
 	struct resource *resource = &host.resource;
-	double live_per_s, closed_per_s;
+	double live_per_s, closed_per_s, spare_per_s;
 
 	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
 	if (host.trend.span_s < inquiry->suspect_span_s)
@@ -342,8 +355,12 @@ void host__examine(struct inquiry *inquiry)
 
 	live_per_s = add_live(&host);
 	closed_per_s = add_tmpfs(&host);
+	spare_per_s = host.spare_per_s;
 	add_copied(&host);
 	add_resident_kinds(&host);
+	/* Only the ledger says so, and nothing has been found. */
+	if (!host.largest_per_s && host.spare_per_s == spare_per_s && may_be_higher_peaks(&host))
+		resource->is_growing = false;
 	add_wishes(&host, live_per_s);
 
 	if (host.trend.levels_off)
