@@ -63,7 +63,7 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 		return fmod(in->unix_s, REFRESH_BOUNDARY_S) < 0.25
 		               ? start_recording(window, in, false)
 		               : PHASE_CLOSED;
-	if (in->is_near_limit && !window->attempts)
+	if ((in->is_near_limit && !window->attempts) || in->wants_copies)
 		return start_recording(window, in, false);
 	if ((window->attempts && in->can_watch) || bursts__forecast(in->bursts, in->now).is_bursty)
 		return PHASE_WATCH;
@@ -76,6 +76,8 @@ static enum phase from_watch(struct window *window, const struct window_inputs *
 
 	if (in->need <= NEED_REFRESH)
 		return PHASE_CLOSED;
+	if (in->wants_copies)
+		return start_recording(window, in, false);
 	if (in->saw_new_stack) {
 		start_recording(window, in, false);
 		window->record_most_lost_s = fmin(window->record_most_lost_s, RECORD_LOST_S / 2);

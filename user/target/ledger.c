@@ -12,6 +12,7 @@ struct ledger ledger__read(const struct process *process)
 	return (struct ledger){file__number(status, "RssAnon") + file__number(status, "VmSwap"),
 	                       file__number(status, "RssFile"),
 	                       file__number(status, "VmExe") + file__number(status, "VmLib"),
+	                       file__number(status, "VmSwap"),
 	                       (int)file__number(status, "Threads")};
 }
 

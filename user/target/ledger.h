@@ -8,6 +8,7 @@ struct ledger {
 	int64_t anonymous_bytes; /* with swap; pages that are shared after a fork count in full */
 	int64_t file_bytes;
 	int64_t code_bytes; /* with its libraries; 0 if the process could not be read */
+	int64_t swap_bytes;
 	int threads;
 };
 

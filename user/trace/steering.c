@@ -34,6 +34,7 @@ void steering__follow(struct steering *steering, const struct report *report)
 {
 	unsigned needed_families = 0;
 
+	steering->wants_copies = false;
 	steering->is_steady = report->verdict == VERDICT_STEADY;
 	steering->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
@@ -49,6 +50,7 @@ void steering__follow(struct steering *steering, const struct report *report)
 
 		if (families)
 			steering->need = MAX(steering->need, need);
+		steering->wants_copies |= need == NEED_MAJOR && wish->accounts[ACCOUNT_COPIED];
 		needed_families |= need > NEED_REFRESH ? families : 0;
 	}
 	if (needed_families & ~steering->tried_families)
@@ -56,22 +58,19 @@ void steering__follow(struct steering *steering, const struct report *report)
 	steering->tried_families = needed_families;
 }
 
-static int64_t glance(const struct steering *steering)
-{
-	int64_t bytes = 0;
-
-	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
-		bytes += ledger__anonymous_bytes(tracee->process);
-	return bytes;
-}
-
 /* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */
 void steering__add_mean(struct steering *steering, struct sample *sample)
 {
+	int64_t read_bytes = 0;
+
+	/* As the sample had it: by now the temporaries are others. */
+	ptr_array_for_each (struct kin, kin, steering->tree->kin)
+		read_bytes +=
+			kin->tracee ? kin->ledger.anonymous_bytes - kin->ledger.swap_bytes : 0;
 	if (steering->glances && !sample->is_landmark)
 		readings__add(sample->readings, ACCOUNT_ANONYMOUS,
-		              sample->host_bytes + steering->glanced_bytes / steering->glances -
-		                      glance(steering));
+		              sample->host_bytes - read_bytes +
+		                      steering->glanced_bytes / steering->glances);
 	steering->glanced_bytes = steering->glances = 0;
 }
 
@@ -129,12 +128,13 @@ static void settle(struct steering *steering, struct window_inputs *in)
 
 static void watch_for_rises(struct steering *steering, double now, double tick_s)
 {
-	int64_t bytes;
+	int64_t bytes = 0;
 
 	if (now < steering->rise_due_s)
 		return;
 	steering->rise_due_s = now + 0.9 * tick_s;
-	bytes = glance(steering);
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		bytes += ledger__anonymous_bytes(tracee->process);
 	steering->glanced_bytes += bytes;
 	steering->glances++;
 	bursts__observe(&steering->bursts, now, bytes);
@@ -148,6 +148,7 @@ static void steer_window(struct steering *steering, struct window_inputs *in)
 	in->need = steering->need;
 	in->allowance_s = governor__allowance_s(&steering->governor, steering->need);
 	in->bursts = &steering->bursts;
+	in->wants_copies = steering->wants_copies;
 	in->is_near_limit = steering->sampler->is_near_limit;
 	in->saw_new_stack = steering->saw_new_stack;
 	steering->saw_new_stack = false;

@@ -16,7 +16,7 @@ struct steering {
 	struct bursts bursts;
 	struct lease gauge;
 	int64_t most_entries; /* in the kernel's tables; 0: any */
-	bool is_steady, saw_new_stack;
+	bool is_steady, wants_copies, saw_new_stack;
 	enum need need;
 	unsigned tried_families; /* those that the last analysis needed */
 	double settled_s, cpu_wait_s, rise_due_s;
