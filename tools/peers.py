@@ -78,7 +78,10 @@ def memleak(pid: int, folder: Path) -> Iterator[None]:
 
 
 def memleak_answer(folder: Path) -> Answer:
-    return Answer(text=(folder / "log").read_text(errors="replace").split("outstanding")[-1])
+    """The last report that the Ctrl-C did not cut off."""
+    printed = (folder / "log").read_text(errors="replace").split("Traceback")[0]
+    reports = [part for part in printed.split("outstanding allocations") if " bytes in " in part]
+    return Answer(text=reports[-1] if reports else "")
 
 
 @contextlib.contextmanager
