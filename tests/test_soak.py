@@ -24,11 +24,19 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
             "the jobs to end",
             0.5,
         )
-        node.sample("memtrace_jobs", 0, state="probed")
         node.sample("memtrace_map_entries", 2, table="members")
+        return wait_until(levels_at_rest, "the parent to rest", 1)
+
+    def levels_at_rest():
+        """Probes take descriptors, and may come at any moment."""
+        before = [len(node.logged(name, pid=parent.pid)) for name in ["probes_on", "probes_off"]]
+        time.sleep(2)
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
         descriptors = min(len(os.listdir(f"/proc/{node.pid}/fd")) for _ in range(20))
-        return memory_mib(node.pid), descriptors, entries
+        levels = memory_mib(node.pid), descriptors, entries
+        time.sleep(2)
+        wakes = len(node.logged("probes_on", pid=parent.pid))
+        return before == [wakes, wakes] and entries == 2 and levels
 
     def churn(count, seconds):
         """Half are jobs of their own, some of which crash, and half are one job's children."""

@@ -21,7 +21,11 @@ def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, nam
     report = tracer.until_explained(observed_s=15)
     score.check_blame(workload, report)
     whole = sum(f["bytes_per_s"] * f["whole_stack_share"] for f in report["findings"] if f["site"])
-    assert whole >= 0.99 * score.total_rate(f for f in report["findings"] if f["site"])
+    named = [finding for finding in report["findings"] if finding["site"]]
+    cut = [
+        (f["kind"], f["frames"][:3], f["frames"][-1]) for f in named if f["whole_stack_share"] < 1
+    ]
+    assert whole >= 0.99 * score.total_rate(named), cut
 
 
 @pytest.mark.parametrize("name", ["healthy_lightning", "healthy_sawtooth", "healthy_full_buffer"])
