@@ -23,3 +23,13 @@ def test_core_on_linux(kernel):
     assert result.returncode == 0
     assert re.search(rf"^{re.escape(kernel)}\.", result.stdout, re.MULTILINE)
     assert int(re.search(r"(\d+) passed", result.stdout)[1]) >= 14
+
+
+def test_the_guest_survives_the_patching_of_its_kernel():
+    switch = "/proc/sys/kernel/sched_schedstats"
+    script = f"""yes | while read -r _; do :; done &
+        while :; do sleep 0.0001; done &
+        for _ in $(seq 100); do echo 1 >{switch} && echo 0 >{switch} || exit; done"""
+    command = [ROOT / "tools/guest", "6.12", "bash", "-c", script]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stdout
