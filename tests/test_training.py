@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import score
-from harness import ROOT
+from harness import JOBS, ROOT, marked_line
 
 
 def begin(start, trace, tmp_path, name):
@@ -26,6 +26,13 @@ def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, nam
         (f["kind"], f["frames"][:3], f["frames"][-1]) for f in named if f["whole_stack_share"] < 1
     ]
     assert whole >= 0.99 * score.total_rate(named), cut
+
+
+def test_a_stack_from_inside_a_blas_kernel_is_whole(start, trace):
+    job = JOBS / "products.py"
+    top = trace(start(sys.executable, job)).until_explained()["findings"][0]
+    assert (top["kind"], top["site"]["line"]) == ("filling", marked_line(job))
+    assert top["whole_stack_share"] >= 0.99, top["frames"]
 
 
 @pytest.mark.parametrize("name", ["healthy_lightning", "healthy_sawtooth", "healthy_full_buffer"])

@@ -38,6 +38,10 @@ def units():
     return [b"1h30m", b"1.5 GiB/min", b"0.5%", b"10 MB"]
 
 
+def code():
+    return [bytes.fromhex("554889e5534883ec407401534883e4c062f37d4825442401ffc9c3")]
+
+
 def line_table():
     return [bytes(range(0x80, 0x100, 3)), bytes([6, 1, 4, 255, 2, 128])]
 

@@ -2,6 +2,8 @@
 #include "unit.h"
 
 #include "probe/placement.h"
+#include "stack/cfi.h"
+#include "stack/inference.h"
 #include "stack/line_table.h"
 
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
@@ -27,6 +29,79 @@ TEST(a_probe_stays_at_the_entry_if_moving_would_lie)
 	check_placement("\x48\x83\xec\x08\x55\xc3", 0, false); /* sub rsp, 8 */
 	check_placement(ENDBR64 "\x55\x5d\xeb\xfc", 0, false); /* a loop back to the push */
 	check_placement("", 0, false);
+}
+
+/* The rule at the last byte. */
+#define infer(code) inference__rule((const uint8_t *)(code), sizeof(code) - 1, sizeof(code) - 2)
+
+#define check_rule(code, cfa_base, cfa_offset, bx_offset)                                          \
+	do {                                                                                       \
+		struct unwind_rule rule = infer(code);                                             \
+		assert_int_equal(rule.status, UNWIND_MORE);                                        \
+		assert_int_equal(rule.cfa.base, cfa_base);                                         \
+		assert_int_equal(rule.cfa.offset, cfa_offset);                                     \
+		assert_int_equal(rule.bx.offset, bx_offset);                                       \
+	} while (0)
+
+#define PUSH_BX    "\x53"
+#define SET_FRAME  "\x55\x48\x89\xe5"
+#define SUB_SP_64  "\x48\x83\xec\x40"
+#define ALIGN_SP   "\x48\x83\xe4\xc0"
+#define SAVE_BX    "\x48\x89\x5c\x24\x08" /* at 8(%rsp) */
+#define ZERO_BX    "\x31\xdb"
+#define SKIP_ONE   "\x74\x01"
+#define VPTERNLOGD "\x62\xf3\x7d\x48\x25\x44\x24\x01\xff"
+#define NOP        "\x90"
+
+TEST(a_rule_is_inferred_from_the_instructions)
+{
+	check_rule(NOP, UNWIND_SP, 8, 0);
+	check_rule(PUSH_BX SUB_SP_64 VPTERNLOGD NOP, UNWIND_SP, 80, -16);
+	check_rule(SUB_SP_64 SAVE_BX ZERO_BX NOP, UNWIND_SP, 72, -64);
+	check_rule(SET_FRAME PUSH_BX ALIGN_SP NOP, UNWIND_BP, 16, -24);
+	assert_int_equal(infer(ALIGN_SP NOP).status, UNWIND_CUT);
+	assert_int_equal(infer(ZERO_BX NOP).status, UNWIND_CUT);
+	assert_int_equal(infer(SKIP_ONE PUSH_BX NOP).status, UNWIND_CUT);
+	assert_int_equal(infer("\xc3" NOP).status, UNWIND_CUT);
+}
+
+TEST(inferred_rules_agree_with_the_compilers)
+{
+	uint64_t inside = (uintptr_t)cfi__rule, file_offset;
+	struct modules *modules = modules__new();
+	struct process *process;
+	struct module *own;
+	struct error error;
+	struct maps *maps;
+	int tried = 0, agreed = 0;
+
+	assert_int_equal(process__open(getpid(), &process, &error), 0);
+	maps = maps__read(process);
+	own = modules__open(modules, process, maps__find(maps, inside));
+	while (tried < 1000) {
+		uint64_t address = g_random_int_range(0, 2 << 20);
+		struct unwind_rule given, inferred;
+		struct symbol function;
+		const char *name = module__function_at(own, address, &function);
+		size_t bytes;
+
+		if (!name || strstr(name, ".cold") || !strcmp(name, "_start"))
+			continue;
+		tried++;
+		given = cfi__rule(own, address);
+		inferred =
+			inference__rule(module__code(own, function.address, &file_offset, &bytes),
+		                        function.bytes, address - function.address);
+		if (given.status != UNWIND_MORE || inferred.status != UNWIND_MORE ||
+		    given.cfa.base != inferred.cfa.base)
+			continue;
+		assert_int_equal(inferred.cfa.offset, given.cfa.offset);
+		agreed++;
+	}
+	assert_true(agreed > tried / 2);
+	maps__free(maps);
+	modules__free(modules);
+	process__free(process);
 }
 
 /* Entries of 1 to 8 instructions, each with a step in the line, written in all three formats. */
@@ -74,4 +149,6 @@ TEST(garbage_gives_no_negative_line)
 
 RUN_TESTS(CASE(a_probe_moves_to_an_emulated_instruction),
           CASE(a_probe_stays_at_the_entry_if_moving_would_lie),
+          CASE(a_rule_is_inferred_from_the_instructions),
+          CASE(inferred_rules_agree_with_the_compilers),
           CASE(line_tables_give_back_what_was_encoded), CASE(garbage_gives_no_negative_line))

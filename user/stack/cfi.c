@@ -2,6 +2,9 @@
 
 #include <dwarf.h>
 #include <stdlib.h>
+#include <string.h>
+
+#include "stack/inference.h"
 
 enum {
 	DWARF_RBX = 3,
@@ -66,6 +69,22 @@ static bool translate_register(Dwarf_Frame *frame, int number, struct unwind_val
 	return true;
 }
 
+static struct unwind_rule infer(struct module *module, uint64_t address)
+{
+	struct symbol function;
+	const char *name = module ? module__function_at(module, address, &function) : NULL;
+	const uint8_t *code = NULL;
+	uint64_t file_offset;
+	size_t bytes;
+
+	/* A function's cold part is entered with its frame already made. */
+	if (name && !strstr(name, ".cold"))
+		code = module__code(module, function.address, &file_offset, &bytes);
+	if (!code || bytes < function.bytes)
+		return (struct unwind_rule){.status = UNWIND_CUT};
+	return inference__rule(code, function.bytes, address - function.address);
+}
+
 struct unwind_rule cfi__rule(struct module *module, uint64_t address)
 {
 	struct unwind_rule rule = {.status = UNWIND_CUT};
@@ -77,7 +96,7 @@ struct unwind_rule cfi__rule(struct module *module, uint64_t address)
 	int ra_register;
 
 	if (!cfi || dwarf_cfi_addrframe(cfi, address, &frame))
-		return rule;
+		return infer(module, address);
 	ra_register = dwarf_frame_info(frame, NULL, NULL, &signal_frame);
 	rule.signal_frame = signal_frame;
 	if (ra_register >= 0 && translate_register(frame, ra_register, &rule.ra)) {

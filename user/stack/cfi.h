@@ -4,5 +4,5 @@
 #include "probe_abi.h"
 #include "target/module.h"
 
-/* Where there is no information, or none that a rule can express, the status is UNWIND_CUT. */
+/* Where there is none, the rule is inferred. If there can be no rule, its status is UNWIND_CUT. */
 struct unwind_rule cfi__rule(struct module *module, uint64_t address);

@@ -200,7 +200,7 @@ GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t
 		frame.module = g_intern_string(module__path(module));
 		if (dwarf)
 			add_debug_frames(dwarf, &frame, frames);
-		frame.function = symbols__readable_name(module__function_at(module, address));
+		frame.function = symbols__readable_name(module__function_at(module, address, NULL));
 	}
 	return g_array_append_val(frames, frame);
 }

@@ -300,7 +300,7 @@ static void index_functions(struct module *module)
 	g_array_sort_with_data(module->functions, compare_functions, &module->symbols);
 }
 
-const char *module__function_at(struct module *module, uint64_t address)
+const char *module__function_at(struct module *module, uint64_t address, struct symbol *extent)
 {
 	const Elf64_Sym *entries = module->symbols.entries;
 	size_t low = 0, high;
@@ -322,5 +322,7 @@ const char *module__function_at(struct module *module, uint64_t address)
 	/* In a stripped file, the nearest symbol is often another function's. */
 	if (address - entries[found].st_value >= entries[found].st_size)
 		return NULL;
+	if (extent)
+		*extent = (struct symbol){entries[found].st_value, entries[found].st_size};
 	return name_of(&module->symbols, found);
 }

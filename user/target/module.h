@@ -34,5 +34,5 @@ const uint8_t *module__code(const struct module *module, uint64_t address, uint6
                             size_t *bytes);
 
 bool module__find_symbol(const struct module *module, const char *name, struct symbol *symbol);
-/* The mangled name of the function that holds an address, or NULL. */
-const char *module__function_at(struct module *module, uint64_t address);
+/* The mangled name of the function that holds an address, or NULL. extent may be NULL. */
+const char *module__function_at(struct module *module, uint64_t address, struct symbol *extent);
