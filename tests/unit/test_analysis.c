@@ -125,6 +125,30 @@ TEST(a_stack_is_not_blamed_for_far_more_than_it_kept)
 	report__free(report);
 }
 
+TEST(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another)
+{
+	g_autoptr(GPtrArray) samples = history__new();
+	g_autofree struct stack *a = new_stack(1);
+	struct report *report;
+
+	for (int64_t i = 0; i < 60; i++) {
+		struct sample *sample = sample_at(
+			&(struct story){4e6, .stacks = {a}, .seen_per_s = {4e6}}, 0.5 * (double)i);
+		struct process_sample *other = sample__add_process(sample, 8, 2);
+
+		other->heap = g_new0(struct heap_counts, 1);
+		other->heap->used_bytes[CLASS / 2] = 10000 * i;
+		other->heap->free_bytes = 50000 * i;
+		history__add(samples, sample);
+	}
+	report = analysis__run(samples);
+	assert_int_equal(report->verdict, VERDICT_GROWING);
+	assert_null(report->waiting_for);
+	array_for_each (struct wish, wish, report->wishes)
+		assert_false(wish->is_major);
+	report__free(report);
+}
+
 TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 {
 	struct report *report = tell(&(struct story){.neighbour_tmpfs_per_s = 1e8}, 30);
@@ -201,5 +225,6 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
+          CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
           CASE(a_long_history_stays_bounded_and_keeps_its_start))

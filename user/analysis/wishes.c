@@ -21,7 +21,8 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
 	bool wanted[ACCOUNTS] = {0}, is_unexplained = false;
 
 	/* Where few live blocks pin a large heap, those few matter as much as the heap. */
-	if (study->growth.free.trend.is_rising && study->chunk_bytes_per_s > 0)
+	if (study->growth.free.trend.bytes_per_s > SPARE_SHARE * whole_bytes_per_s &&
+	    study->chunk_bytes_per_s > 0)
 		chunks_whole = fmin(chunks_whole, study->chunk_bytes_per_s);
 	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
 		chunks_missing += study->missing_bytes_per_s[i];
@@ -86,7 +87,10 @@ static char *describe_wait(uint32_t account, double bytes_per_s)
 void wishes__explain(const struct inquiry *inquiry)
 {
 	struct report *report = inquiry->report;
-	double most_share = MAJOR_SHARE;
+	double most_share = MAJOR_SHARE, live_per_s = 0;
+
+	array_for_each (struct study, study, inquiry->studies)
+		live_per_s += study->is_growing ? study->live_bytes_per_s : 0;
 
 	array_for_each (struct study, study, inquiry->studies) {
 		for (size_t i = MAPPED_CLASS + 1; !study->process->trouble && i < ACCOUNTS; i++) {
@@ -100,7 +104,7 @@ void wishes__explain(const struct inquiry *inquiry)
 				continue;
 			whole = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
 			if (account_is_chunks(i))
-				whole = study->is_growing ? study->live_bytes_per_s : INFINITY;
+				whole = study->is_growing ? live_per_s : INFINITY;
 			if (missing <= most_share * fmax(whole, missing))
 				continue;
 			most_share = missing / fmax(whole, missing);
