@@ -108,6 +108,15 @@ def test_a_leak_in_a_descendant(start, trace, case):
     assert len(top["pids"]) == 1 and target.pid not in top["pids"]
 
 
+def test_running_time_leaves_out_the_waits_of_a_job_below_a_shell(start, trace):
+    spin = ["taskset", "-c", min(os.sched_getaffinity(0)), "sh", "-c"]
+    for _ in range(3):
+        start(*spin, "echo READY; while :; do :; done")
+    shell = start(*spin, "(echo READY; while :; do :; done); exit")
+    report = trace(shell).until(lambda r: r["elapsed_s"] > 6)
+    assert report["overhead"]["running_s"] < report["elapsed_s"] / 2
+
+
 @pytest.mark.parametrize("case", ["epoch_workers", "warming_cache"])
 def test_what_is_bounded_is_never_called_growing(start, trace, case):
     report = trace(start(sys.executable, JOB, case)).until(lambda r: r["verdict"] != "undecided")

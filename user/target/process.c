@@ -284,12 +284,17 @@ void process__children(const struct process *process, GArray *pids)
 	}
 }
 
-double process__cpu_wait_s(const struct process *process)
+struct cpu_times process__cpu_times(const struct process *process)
 {
 	g_autofree char *schedstat = file__read(process->proc_fd, "schedstat");
-	const char *second = schedstat ? strchr(schedstat, ' ') : NULL;
+	struct cpu_times times = {0};
+	char *at = schedstat;
 
-	return second ? (double)g_ascii_strtoull(second, NULL, 10) / 1e9 : 0;
+	if (at) {
+		times.ran_s = (double)g_ascii_strtoull(at, &at, 10) / 1e9;
+		times.waited_s = (double)g_ascii_strtoull(at, NULL, 10) / 1e9;
+	}
+	return times;
 }
 
 char *process__name(const struct process *process)

@@ -59,8 +59,12 @@ bool process__read(const struct process *process, uint64_t address, void *out, s
 GArray *process__numbers_in(const struct process *process, const char *folder);
 /* Appends the pids of the children of all its threads. */
 void process__children(const struct process *process, GArray *pids);
-/* The time that the main thread has waited for a CPU. */
-double process__cpu_wait_s(const struct process *process);
+/* How long the main thread has been on a CPU, and has waited for one. */
+struct cpu_times {
+	double ran_s, waited_s;
+};
+
+struct cpu_times process__cpu_times(const struct process *process);
 /* A short name such as "train.py". The caller frees it. */
 char *process__name(const struct process *process);
 

@@ -4,6 +4,7 @@
 
 /* clang-format off */
 static const struct duties roomy[] = {
+	/* period_s, sample, census, census_s, page_tables, locking, files */
 	[STAGE_NEAR_LIMIT] = {0.15, 0.15,  0.35, 0.12, 0.2,   0.015,  0.05},
 	[STAGE_OPENING]    = {0.35, 0.15,  0.35, 0.12, 0.2,   0.015,  0.05},
 	[STAGE_SETTLING]   = {0.8,  0.15,  0.15, 0.12, 0.2,   0.015,  0.05},

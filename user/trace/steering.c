@@ -20,8 +20,7 @@ void steering__init(struct steering *steering, const struct tree *tree, struct s
 		.sampler = sampler,
 		.governor = governor__start(budget),
 		.gauge = lease__start(GAUGE_PART, GAUGE_S),
-		.settled_s = now_s(),
-		.cpu_wait_s = process__cpu_wait_s(tree__root(tree)),
+		.stopwatch = stopwatch__start(tree),
 	};
 }
 
@@ -104,16 +103,10 @@ static struct costs take_costs(const struct steering *steering, double earned_s)
 /* Brings the accounts up to now, and fills in the time that was run and lost. */
 static void settle(struct steering *steering, struct window_inputs *in)
 {
-	double cpu_wait_s =
-		fmax(process__cpu_wait_s(tree__root(steering->tree)), steering->cpu_wait_s);
 	struct costs costs;
 	double earned_s;
 
-	/* The kernel adds a wait only when it ends, so one step may be negative while the sum is
-	 * right. */
-	in->running_s = in->now - steering->settled_s - (cpu_wait_s - steering->cpu_wait_s);
-	steering->settled_s = in->now;
-	steering->cpu_wait_s = cpu_wait_s;
+	in->running_s = stopwatch__lap(&steering->stopwatch, steering->tree, in->now);
 	earned_s = governor__earn(&steering->governor, in->running_s, steering->is_steady);
 	costs = take_costs(steering, earned_s);
 
@@ -138,6 +131,13 @@ static void watch_for_rises(struct steering *steering, double now, double tick_s
 	steering->glanced_bytes += bytes;
 	steering->glances++;
 	bursts__observe(&steering->bursts, now, bytes);
+}
+
+static void enter_phase(struct steering *steering, enum phase phase)
+{
+	steering->window.phase = phase;
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+		collector__follow(tracee->collector, &steering->window, tracee->survivors);
 }
 
 static void steer_window(struct steering *steering, struct window_inputs *in)
@@ -165,15 +165,7 @@ static void steer_window(struct steering *steering, struct window_inputs *in)
 		steering->need = NEED_NONE;
 		steering->sampler->sample_due_s = 0;
 	}
-	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
-		collector__follow(tracee->collector, &steering->window, tracee->survivors);
-}
-
-static void enter_phase(struct steering *steering, enum phase phase)
-{
-	steering->window.phase = phase;
-	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
-		collector__follow(tracee->collector, &steering->window, tracee->survivors);
+	enter_phase(steering, steering->window.phase);
 }
 
 void steering__cut_window_short(struct steering *steering)

@@ -5,12 +5,14 @@
 #include "probe/governor.h"
 #include "probe/window.h"
 #include "trace/sampler.h"
+#include "trace/stopwatch.h"
 
 #define TICK_S 0.05
 
 struct steering {
 	const struct tree *tree;
 	struct sampler *sampler;
+	struct stopwatch stopwatch;
 	struct governor governor;
 	struct window window;
 	struct bursts bursts;
@@ -19,7 +21,7 @@ struct steering {
 	bool is_steady, wants_copies, saw_new_stack;
 	enum need need;
 	unsigned tried_families; /* those that the last analysis needed */
-	double settled_s, cpu_wait_s, rise_due_s;
+	double rise_due_s;
 	int64_t glanced_bytes, glances; /* summed since the last sample */
 	struct expenses expenses;
 };

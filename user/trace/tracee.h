@@ -25,6 +25,7 @@ struct tracee {
 	int rank;
 	uint32_t layout; /* for which the probes were last placed */
 	double layout_due_s;
+	double ran_s; /* the stopwatch's to keep */
 
 	GArray *survivors;
 	GArray *roll; /* set from a census's start until it is in a sample */
