@@ -93,11 +93,7 @@ __noinline int heap_begin(__u64 cookie, const struct hit *hit)
 	if (spec->whole_pages)
 		bytes = round_to_pages(bytes);
 
-	/*
-	 * Without sessions the return trampoline is on the stack whatever we say, and would cut the
-	 * stack of an mmap inside the call. So then every call is followed.
-	 */
-	if (use_sessions && spec->action <= CALL_REALLOCATE &&
+	if (spec->action <= CALL_REALLOCATE &&
 	    !is_wanted(process, account_of_request(cookie, bytes))) {
 		free_block(process, cookie, address);
 		return 0;

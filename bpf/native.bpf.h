@@ -81,6 +81,29 @@ static __always_inline void add_native_frame(struct scratch *scratch, __u64 pc)
 	scratch->hash = hash_mix(scratch->hash, pc);
 }
 
+/* Returns whether it has got past a return probe's trampoline. */
+__noinline int native_detour(__u32 scratch_index)
+{
+	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
+	struct task_struct *task = (void *)bpf_get_current_task();
+	struct return_instance *instance = BPF_CORE_READ(task, utask, return_instances);
+	struct detours *detours;
+
+	if (!scratch)
+		return 0;
+	detours = &scratch->event.detours;
+	detours->trampoline = 0;
+	if (!instance)
+		return 0;
+	detours->trampoline = BPF_CORE_READ(task, mm, uprobes_state.xol_area, vaddr);
+	for (int i = 0; i < MAX_DETOURS; i++) {
+		detours->of[i].slot = BPF_CORE_READ(instance, stack);
+		detours->of[i].address = BPF_CORE_READ(instance, orig_ret_vaddr);
+		instance = BPF_CORE_READ(instance, next);
+	}
+	return unwind_detour(detours, &scratch->event.regs);
+}
+
 /*
  * The steps of this and the other loops are global functions. The verifier checks those once, and
  * not once per iteration, and they need no bpf_loop(), which 5.15 lacks.
@@ -133,6 +156,8 @@ __noinline int native_walk(__u32 scratch_index)
 
 		if (status == UNWIND_MISS)
 			status = native_step(scratch_index);
+		if (status == UNWIND_MISS && native_detour(scratch_index))
+			continue;
 		if (status != UNWIND_MORE)
 			return status;
 	}

@@ -225,6 +225,7 @@ struct stack_event {
 	__u8 is_side_thread;
 	__u8 is_borrowed; /* the Python frames are the main thread's */
 	struct unwind_regs regs;
+	struct detours detours; /* valid after UNWIND_MISS */
 	__u64 native[MAX_NATIVE_FRAMES];
 	struct python_frame python[MAX_PYTHON_FRAMES];
 };

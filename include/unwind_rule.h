@@ -34,6 +34,19 @@ struct unwind_regs {
 	__u64 sp, bp, bx;
 };
 
+#define MAX_DETOURS 4
+
+/*
+ * A return probe replaces a return address with the kernel's trampoline. The kernel does so
+ * wherever it has a breakpoint, also if only another process's probe asked for it.
+ */
+struct detours {
+	__u64 trampoline;
+	struct {
+		__u64 slot, address; /* where the return address was, and what it was */
+	} of[MAX_DETOURS];
+};
+
 #define UNWIND_INLINE static inline __attribute__((always_inline))
 
 typedef int (*unwind_read_fn)(void *stack, __u64 address, __u64 *word);
@@ -82,4 +95,16 @@ UNWIND_INLINE enum unwind_status unwind_apply(const struct unwind_rule *rule,
 	regs->bp = bp;
 	regs->bx = bx;
 	return UNWIND_MORE;
+}
+
+/* Returns whether the pc was the trampoline's, and is now the caller's. */
+UNWIND_INLINE int unwind_detour(const struct detours *detours, struct unwind_regs *regs)
+{
+	for (int i = 0; i < MAX_DETOURS; i++) {
+		if (regs->pc + 1 == detours->trampoline && regs->sp == detours->of[i].slot + 8) {
+			regs->pc = detours->of[i].address - 1;
+			return 1;
+		}
+	}
+	return 0;
 }

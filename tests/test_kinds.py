@@ -46,6 +46,14 @@ def test_live(start, trace, case, space, bytes_per_s):
     check_top(trace(start(sys.executable, JOB, case)), case, "live", space, bytes_per_s)
 
 
+def test_stacks_are_whole_while_another_process_has_return_probes(start, trace):
+    trace(start(sys.executable, JOB, "idle"), "--exact")
+    tracer = trace(start(sys.executable, JOB, "mapped_by_a_busy_malloc"))
+    tracer.until(lambda r: r["overhead"]["windows"] and len(r["findings"]) > 1)
+    named = [f for report in tracer.reports for f in report["findings"] if f["site"]]
+    assert min(finding["whole_stack_share"] for finding in named) >= 0.99
+
+
 def test_two_leaks_ten_times_apart(start, trace):
     tracer = trace(start(sys.executable, JOB, "two_leaks"))
     report = tracer.until(lambda r: blames(r, "larger") and blames(r, "smaller"))

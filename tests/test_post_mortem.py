@@ -97,6 +97,15 @@ def test_a_segfault_shows_native_and_python_frames(start, trace, tmp_path):
     assert death["site"]["source"] == "ctypes.string_at(8)  # segv"
 
 
+@pytest.mark.core
+def test_a_crash_under_a_return_probe_shows_its_callers(start, trace, tmp_path):
+    target = start("/usr/bin/python3", ENDINGS)
+    tracer = trace(target, "--exact")
+    target.tell("realloc")
+    frames = dump_of(tracer, tmp_path)["post_mortem"]["death"]["frames"]
+    assert {"ffi_call", "_start"} <= {frame["function"] for frame in frames}
+
+
 def test_a_steady_job_that_raises_is_not_a_memory_problem(start, trace, tmp_path):
     target = start(sys.executable, ENDINGS, stderr=subprocess.DEVNULL)
     tracer = trace(target)

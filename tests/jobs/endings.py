@@ -19,6 +19,8 @@ def main():
     how = input()
     if how == "segv":
         crash()
+    elif how == "realloc":
+        ctypes.CDLL(None).realloc(16, 100)
     elif how == "spike":
         spike()
     elif how == "refused":

@@ -19,6 +19,7 @@ import threading
 import time
 
 KIB, MIB = 1 << 10, 1 << 20
+M_MMAP_THRESHOLD = -3
 libc = ctypes.CDLL(None)
 libc.syscall.restype = ctypes.c_void_p
 kept = []
@@ -125,6 +126,16 @@ def fill(advice):
         buffer.write(b"x" * (32 * KIB))  # filling
         with mmap.mmap(-1, 256 * KIB, mmap.MAP_PRIVATE) as transient:
             transient.write(b"x" * (256 * KIB))
+        yield
+
+
+def mapped_by_a_busy_malloc():
+    libc.mallopt(M_MMAP_THRESHOLD, 128 * KIB)
+    while True:
+        kept.append(bytearray(256 * KIB))
+        kept.append(bytearray(40 * KIB))
+        for _ in range(300):
+            bytearray(900)
         yield
 
 

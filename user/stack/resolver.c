@@ -121,11 +121,14 @@ static enum unwind_status finish_unwinding(struct resolver *resolver,
 		struct rule_key key = {regs.pc, event->generation, event->layout};
 		struct place *place = place_of(resolver, regs.pc);
 
-		if (place->module ||
-		    g_hash_table_contains(resolver->places, GSIZE_TO_POINTER(regs.pc)))
+		/* With a rule for the trampoline, the kernel would no longer look behind it. */
+		if (regs.pc + 1 != event->detours.trampoline &&
+		    (place->module ||
+		     g_hash_table_contains(resolver->places, GSIZE_TO_POINTER(regs.pc))))
 			resolver->teach(resolver->kernel, &key, &place->rule);
 		trace->steps[trace->native_count++].what = place;
 		status = unwind_apply(&place->rule, &regs, read_copy, (void *)event);
+		unwind_detour(&event->detours, &regs);
 	}
 	return status;
 }
