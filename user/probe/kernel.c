@@ -21,6 +21,7 @@ struct kernel {
 	double deadline_s;
 	struct probe_process *slots;
 	int next_slot;
+	int linked_processes[MAX_FUNCTIONS];
 	GArray **held; /* by table, or NULL */
 	/* The rules sent lately. A burst of misses asks for the same ones over and over. */
 	struct taught {
@@ -178,6 +179,11 @@ int kernel__claim_slot(struct kernel *kernel, uint32_t generation)
 		}
 	}
 	return -1;
+}
+
+int *kernel__linked_processes(struct kernel *kernel)
+{
+	return kernel->linked_processes;
 }
 
 int kernel__free_slots(const struct kernel *kernel)

@@ -58,6 +58,8 @@ void kernel__teach(void *kernel, const struct rule_key *key, const struct unwind
 int kernel__claim_slot(struct kernel *kernel, uint32_t generation);
 int kernel__free_slots(const struct kernel *kernel);
 volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slot);
+/* How many processes have each function linked. Those who link it keep the count. */
+int *kernel__linked_processes(struct kernel *kernel);
 /* Without sites, it is the page faults that are linked. */
 int kernel__link(const struct kernel *kernel, struct link *link, const struct process *process,
                  int slot, const GArray *sites);

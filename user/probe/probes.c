@@ -19,8 +19,8 @@ struct probes {
 	int slot;
 	volatile struct probe_process *shared;
 	GArray *bundles;
-	function_set found, stepped;
-	double charged_s[MAX_FUNCTIONS];
+	function_set found, stepped, linked;
+	struct probe_usage charged[MAX_FUNCTIONS];
 	const char *hazard;
 	char failure[200];
 };
@@ -73,12 +73,25 @@ static void detach_others(struct probes *probes, function_set kept)
 	}
 }
 
+static void count_links(struct probes *probes)
+{
+	int *processes = kernel__linked_processes(probes->kernel);
+	function_set before = probes->linked;
+
+	probes->linked = 0;
+	array_for_each (struct bundle, bundle, probes->bundles)
+		probes->linked |= bundle->link.fds ? bundle->rows : 0;
+	for (size_t i = 0; i < function_count; i++)
+		processes[i] += !!(probes->linked & FUNCTION_BIT(i)) - !!(before & FUNCTION_BIT(i));
+}
+
 void probes__free(struct probes *probes)
 {
 	if (!probes)
 		return;
 	probes->shared->generation = 0;
 	detach_others(probes, 0);
+	count_links(probes);
 	for (enum family family = 0; family < FAMILY_RARE; family++)
 		probes__purge(probes, family);
 	g_array_unref(probes->bundles);
@@ -246,6 +259,7 @@ void probes__set(struct probes *probes, function_set set, const bool wanted[ACCO
 			detach_others(probes, 0);
 		probes->shared->epoch++;
 		priority__lower();
+		count_links(probes);
 	}
 	for (size_t i = 0; i < ACCOUNTS; i++)
 		probes->shared->wanted[i] = done && set && records(wanted, i);
@@ -259,12 +273,19 @@ void probes__count_drop(const struct probes *probes, enum drop what)
 void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 {
 	for (size_t i = 0; i < function_count; i++) {
-		struct probe_usage usage = probes->shared->usage[i];
-		double total_s = price__of_usage(probes->prices, i,
-		                                 probes->stepped & FUNCTION_BIT(i), &usage);
+		struct probe_usage total = probes->shared->usage[i], usage = total;
 
-		costs_s[i] = total_s - probes->charged_s[i];
-		probes->charged_s[i] = total_s;
+		usage.entries -= probes->charged[i].entries;
+		usage.returns -= probes->charged[i].returns;
+		usage.busy_ns -= probes->charged[i].busy_ns;
+		probes->charged[i] = total;
+		/* Another process's link does not decline the return probe, so every call gets one.
+		 */
+		if (kernel__linked_processes(probes->kernel)[i] > 1 &&
+		    call_needs_return(&functions[i].spec))
+			usage.returns = MAX(usage.returns, usage.entries);
+		costs_s[i] = price__of_usage(probes->prices, i, probes->stepped & FUNCTION_BIT(i),
+		                             &usage);
 	}
 }
 
