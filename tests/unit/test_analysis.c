@@ -149,6 +149,23 @@ TEST(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another)
 	report__free(report);
 }
 
+TEST(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve)
+{
+	g_autofree struct stack *a = new_stack(1);
+
+	for (int is_larger = 0; is_larger < 2; is_larger++) {
+		struct report *report =
+			tell(&(struct story){4e6, .other_per_s = is_larger ? 6e6 : 2e6,
+		                             .stacks = {a}, .seen_per_s = {4e6}},
+		             30);
+		const struct wish *wish = (struct wish *)report->wishes->data;
+
+		assert_true(wish->accounts[ACCOUNT_TOUCHED]);
+		assert_int_equal(wish->is_major, is_larger);
+		report__free(report);
+	}
+}
+
 TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 {
 	struct report *report = tell(&(struct story){.neighbour_tmpfs_per_s = 1e8}, 30);
@@ -226,5 +243,6 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),
+          CASE(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
           CASE(a_long_history_stays_bounded_and_keeps_its_start))

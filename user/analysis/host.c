@@ -361,7 +361,6 @@ void host__examine(struct inquiry *inquiry)
 	/* Only the ledger says so, and nothing has been found. */
 	if (!host.largest_per_s && host.spare_per_s == spare_per_s && may_be_higher_peaks(&host))
 		resource->is_growing = false;
-	add_wishes(&host, live_per_s);
 
 	if (host.trend.levels_off)
 		inquiry->levelling_bytes =
@@ -376,6 +375,7 @@ void host__examine(struct inquiry *inquiry)
 	                 resource->is_growing ? FINDING_SHARE * fmax(live_per_s, host.largest_per_s)
 	                                      : INFINITY,
 	                 inquiry->report);
+	add_wishes(&host, live_per_s);
 	add_file_cache(inquiry);
 	g_array_append_val(inquiry->report->resources, *resource);
 }

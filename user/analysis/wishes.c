@@ -13,11 +13,39 @@ static struct wish *wish_of(struct report *report, uint32_t generation)
 	return &g_array_index(report->wishes, struct wish, report->wishes->len - 1);
 }
 
+/*
+ * Free chunks and the ledger's remainder move by themselves. Once a good part of the growth has its
+ * line, they are worth the reserve only if they are most of it.
+ */
+static double least_vague_share(const struct report *report, int gpu, double whole_bytes_per_s)
+{
+	array_for_each (struct finding, finding, report->findings)
+		if (finding->gpu == gpu && finding->stack &&
+		    finding->bytes_per_s > MAJOR_SHARE * whole_bytes_per_s)
+			return 2 * MAJOR_SHARE;
+	return MAJOR_SHARE;
+}
+
+static bool is_worth_the_reserve(const struct study *study, size_t account, double share,
+                                 double chunks_missing, double whole_bytes_per_s,
+                                 double vague_share)
+{
+	if (account_is_chunks(account))
+		return chunks_missing > MAJOR_SHARE * whole_bytes_per_s ||
+		       (share > MAJOR_SHARE &&
+		        study->growth.free.trend.bytes_per_s > vague_share * whole_bytes_per_s);
+	if (account == ACCOUNT_FILLING || account == ACCOUNT_TOUCHED)
+		return share > vague_share;
+	/* A tmpfs may well be filled by someone else. */
+	return share > MAJOR_SHARE && account != ACCOUNT_WRITTEN;
+}
+
 void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
                  struct report *report)
 {
 	struct wish *wish = wish_of(report, study->process->generation);
 	double chunks_missing = 0, chunks_whole = whole_bytes_per_s, blamed[ACCOUNTS] = {0};
+	double vague_share = least_vague_share(report, gpu, whole_bytes_per_s);
 	bool wanted[ACCOUNTS] = {0}, is_unexplained = false;
 
 	/* Where few live blocks pin a large heap, those few matter as much as the heap. */
@@ -38,8 +66,8 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
 		            (study->growth.accounts[i].trend.is_rising
 		                     ? own > FINDING_SHARE * chunks_missing
 		                     : own * SIZE_CLASSES > 0.1 * chunks_missing);
-		/* A tmpfs may well be filled by someone else. */
-		wish->is_major |= share > MAJOR_SHARE && i != ACCOUNT_WRITTEN;
+		wish->is_major |= is_worth_the_reserve(study, i, share, chunks_missing,
+		                                       whole_bytes_per_s, vague_share);
 		is_unexplained |= wanted[i];
 	}
 	wish->is_unexplained |= is_unexplained;
