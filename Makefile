@@ -35,7 +35,7 @@ TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(p
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
 
 .PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized soak fuzz \
-	fuzzers lint lint-c lint-rest format acceptance overhead bench bench-agent clean
+	fuzzers lint lint-c lint-rest format acceptance overhead overhead-ranks bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -200,6 +200,15 @@ overhead: all
 		$(SUDO) $(VENV)/python -B tools/overhead.py --model $$model $$health \
 			-- $(BUILD)/memtrace -p {pid} || exit; \
 	done; done
+
+# With malloc's thresholds left to move, twins differ by 2% in their page faults alone.
+overhead-ranks: all
+	$(SUDO) env GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=30000000 \
+		MALLOC_TRIM_THRESHOLD_=1000000000 $(VENV)/python -B tools/overhead.py \
+		--culprit ranks.py:$$(sed -n '/# culprit$$/=' tests/jobs/ranks.py) \
+		--job "$(VENV)/python -m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d \
+			--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1 tests/jobs/ranks.py {counter}" \
+		-- $(BUILD)/memtrace -p {pid}
 
 bench: all
 	tools/setup bench
