@@ -178,27 +178,41 @@ TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 	report__free(report);
 }
 
-TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
+static bool finds_replaced_block(struct stack *stack, double twice_share)
 {
 	g_autoptr(GPtrArray) samples = history__new();
-	g_autofree struct stack *a = new_stack(1);
 	struct report *report;
+	bool is_found;
 
-	for (int i = 0; i < 50; i++) {
-		struct sample *sample = sample_at(&(struct story){0}, 0.6 * i);
+	for (int i = 0; i < 45; i++) {
+		struct sample *sample = sample_at(&(struct story){0}, i / 1.5);
 		struct process_sample *process = (struct process_sample *)sample->processes->data;
-		int64_t bytes = 50000000 + 600000 * i;
+		int64_t count = 1 + (g_random_double() < twice_share),
+			bytes = count * (50000000 + 1000000 * i);
 
-		process->heap->used_bytes[MAPPED_CLASS] = bytes * (i % 5 < 2 ? 2 : 1);
+		process->heap->used_bytes[MAPPED_CLASS] = bytes;
 		g_array_append_vals(process->tracked,
-		                    &(struct holding){a, MAPPED_CLASS, bytes, 1, bytes, 0, 0, 0},
+		                    &(struct holding){stack, MAPPED_CLASS, bytes, count,
+		                                      bytes / count, 0, 0, 0},
 		                    1);
 		history__add(samples, sample);
 	}
 	report = analysis__run(samples);
-	assert_int_equal(report->findings->len, 1);
-	assert_near(g_array_index(report->findings, struct finding, 0).bytes_per_s, 1e6, 0.1);
+	is_found = report->findings->len == 1 &&
+	           fabs(g_array_index(report->findings, struct finding, 0).bytes_per_s / 1.5e6 -
+	                1) < 0.1;
 	report__free(report);
+	return is_found;
+}
+
+TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
+{
+	g_autofree struct stack *a = new_stack(1);
+	int found = 0;
+
+	for (int round = 0; round < 300; round++)
+		found += finds_replaced_block(a, 0.3);
+	assert_in_range(found, 297, 300);
 }
 
 static enum verdict verdict_under_teeth(double tooth_bytes, double seconds)

@@ -2,36 +2,47 @@
 
 #include <math.h>
 
+#include "record/history.h"
+
 /* A stack is blamed for no more than this many times the rate at which it was seen to keep memory.
  */
 #define MOST_STRETCH 3.0
 /* If blocks that have not changed cover this much of the growth, those that have are left out. */
 #define UNCHANGED_COVER 0.6
+/* What is held for less may be transient. A mapping that is being replaced is often there twice. */
+#define FLOOR_S        0.25
+#define MAPPED_FLOOR_S 3.0
 
-static const struct process_sample *process_before(const GPtrArray *history, uint32_t generation,
-                                                   double age_s, double *actual_age_s)
+struct floor {
+	double at_s, bytes;
+	const struct holding *holding; /* NULL if it held nothing */
+};
+
+/* The least that a stack held for a while, which ended age_s ago, or when the process was new. */
+static struct floor floor_before(const GPtrArray *history, uint32_t generation,
+                                 const struct holding *like, double while_s, double age_s)
 {
-	double now = ((const struct sample *)history->pdata[history->len - 1])->at_s;
-	const struct process_sample *found = NULL;
+	double now = history__latest(history)->at_s;
 
-	*actual_age_s = 0;
-	for (size_t i = history->len; i-- && *actual_age_s < age_s;) {
+	struct floor floor = {.at_s = INFINITY};
+
+	for (size_t i = history->len; i--;) {
 		const struct sample *sample = history->pdata[i];
 		const struct process_sample *process = sample__process(sample, generation);
+		const struct holding *holding =
+			process ? holdings__find(process->tracked, like) : NULL;
+		double bytes = holding ? (double)holding->bytes : 0;
 
 		if (!process)
 			break;
-		found = process;
-		*actual_age_s = now - sample->at_s;
+		if (now - floor.at_s < age_s)
+			floor = (struct floor){sample->at_s, bytes, holding};
+		else if (bytes < floor.bytes)
+			floor = (struct floor){floor.at_s, bytes, holding};
+		if (floor.at_s - sample->at_s >= while_s)
+			break;
 	}
-	return found;
-}
-
-static double held_by(const struct process_sample *process, const struct holding *like)
-{
-	const struct holding *holding = process ? holdings__find(process->tracked, like) : NULL;
-
-	return holding ? (double)holding->bytes : 0;
+	return floor;
 }
 
 /* The rise that a holding may be part of. Some accounts have no total of their own. */
@@ -51,27 +62,29 @@ static const struct trend *trend_over(const struct holding *holding, const struc
 
 /*
  * Only the later half of the span counts: just after the attach, a full cache seems to grow, since
- * the blocks that it drops were never seen. What was not there a moment ago may be transient.
+ * the blocks that it drops were never seen.
  */
-static double tracked_per_s(const GPtrArray *history, uint32_t generation,
-                            const struct holding *holding, double span_s)
+static void add_tracked(const GPtrArray *history, const struct process_sample *process,
+                        const struct holding *holding, double span_s, GArray *suspects)
 {
-	double moment_s, age_s, gained;
-	const struct process_sample *previous =
-		process_before(history, generation, 0.25, &moment_s);
-	const struct process_sample *earlier =
-		process_before(history, generation, span_s / 2, &age_s);
+	double while_s =
+		holding->account == MAPPED_CLASS ? fmin(MAPPED_FLOOR_S, span_s / 4) : FLOOR_S;
+	struct floor recent = floor_before(history, process->generation, holding, while_s, 0),
+		     earlier = floor_before(history, process->generation, holding, while_s,
+	                                    span_s / 2);
+	double per_s;
 
-	gained = fmin((double)holding->bytes, held_by(previous, holding)) -
-	         held_by(earlier, holding);
-	if (gained <= 0 || age_s <= 0)
-		return 0;
+	if (!recent.holding || recent.bytes <= earlier.bytes || recent.at_s <= earlier.at_s)
+		return;
+	per_s = (recent.bytes - earlier.bytes) / (recent.at_s - earlier.at_s);
 	/* A request is smaller than its chunk, by much if it is tiny. */
 	if (account_is_chunks(holding->account))
-		gained *= fmax((double)size_class_min_bytes(holding->account) *
-		                       (double)holding->count / (double)holding->bytes,
-		               1);
-	return gained / age_s;
+		per_s *= fmax((double)size_class_min_bytes(holding->account) *
+		                      (double)holding->count / (double)holding->bytes,
+		              1);
+	/* A mapping that is newer than the floor may not be resident yet. */
+	g_array_append_vals(suspects,
+	                    &(struct suspect){process, recent.holding, per_s, per_s, 0, false}, 1);
 }
 
 GArray *blame__suspects(const GPtrArray *history, const struct process_sample *process,
@@ -81,13 +94,9 @@ GArray *blame__suspects(const GPtrArray *history, const struct process_sample *p
 
 	array_for_each (struct holding, holding, process->tracked) {
 		const struct trend *trend = trend_over(holding, growth, common);
-		double per_s = trend->is_rising ? tracked_per_s(history, process->generation,
-		                                                holding, trend->span_s)
-		                                : 0;
-		struct suspect suspect = {process, holding, per_s, per_s, 0, false};
 
-		if (per_s > 0)
-			g_array_append_val(suspects, suspect);
+		if (trend->is_rising)
+			add_tracked(history, process, holding, trend->span_s, suspects);
 	}
 	array_for_each (struct holding, holding, process->survivors) {
 		struct suspect suspect = {

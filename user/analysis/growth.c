@@ -8,6 +8,7 @@
 #define LEAST_REST_RISE_BYTES   (256 * KIB)
 #define LEAST_PYTHON_RISE_BYTES (256 * KIB)
 #define MOVING_CENSUSES         8
+#define LONGEST_FLOOR_RUN       8
 #define LEAST_STALE_S           60
 
 int growth__band(size_t account)
@@ -70,28 +71,37 @@ static void find_rests(const struct censuses *all, struct growth *growth)
 	}
 }
 
+/* Takes the points that are the lowest of some so many in a row. Returns how many. */
+static size_t find_floors(const struct point *points, size_t count, size_t run,
+                          struct point *floors)
+{
+	size_t found = 0;
+
+	for (size_t first = 0; first + run <= count; first++) {
+		const struct point *lowest = &points[first];
+
+		for (size_t i = first; i < first + run; i++)
+			lowest = points[i].bytes < lowest->bytes ? &points[i] : lowest;
+		if (!found || lowest->at_s > floors[found - 1].at_s)
+			floors[found++] = *lowest;
+	}
+	return found;
+}
+
 /* A block that is being replaced is there twice. A rise of mappings counts only with its stacks. */
 static void find_mapped_floor(const struct censuses *all, struct growth *growth)
 {
 	g_autofree struct point *floors = g_new(struct point, all->count);
 	struct rise *best = &growth->accounts[MAPPED_CLASS];
 
-	for (size_t group = 2; group <= 4 && !best->trend.is_sharp; group++) {
-		size_t count = 0;
-		struct rise rise;
+	for (size_t i = 0; i < all->count; i++)
+		all->points[i].bytes = (double)all->heaps[i]->used_bytes[MAPPED_CLASS];
+	for (size_t run = 2; run <= LONGEST_FLOOR_RUN && !best->trend.is_sharp; run++) {
+		struct rise rise = rise_of(growth, floors,
+		                           find_floors(all->points, all->count, run, floors), MIB);
 
-		for (size_t i = all->count % group; i < all->count; i++) {
-			struct point point = {all->points[i].at_s,
-			                      (double)all->heaps[i]->used_bytes[MAPPED_CLASS]};
-
-			if ((all->count - i) % group == 0)
-				floors[count++] = point;
-			else if (count && point.bytes <= floors[count - 1].bytes)
-				floors[count - 1] = point;
-		}
-		rise = rise_of(growth, floors, count, MIB);
-		if (rise.trend.is_rising &&
-		    (!best->trend.is_rising || rise.trend.bytes_per_s < best->trend.bytes_per_s))
+		if (rise.trend.is_rising && (!best->trend.is_rising || rise.trend.is_sharp ||
+		                             rise.trend.bytes_per_s < best->trend.bytes_per_s))
 			*best = rise;
 	}
 }
