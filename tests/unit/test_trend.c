@@ -130,7 +130,22 @@ TEST(a_warming_cache_levels_off_and_a_leak_does_not)
 	}
 }
 
-RUN_TESTS(CASE(a_warming_cache_levels_off_and_a_leak_does_not), CASE(a_line_gives_its_rate),
+TEST(a_bulge_weighs_by_its_length_and_not_by_its_samples)
+{
+	struct point points[64];
+	double at_s = 0;
+	size_t count = 0;
+
+	while (at_s < 30) {
+		points[count++] =
+			(struct point){at_s, 3e6 * at_s + (at_s > 5 && at_s < 11 ? 1e8 : 0)};
+		at_s += at_s < 12 ? 0.5 : 1;
+	}
+	assert_near(trend__noisy_slope(points, count, 30), 3e6, 0.01);
+}
+
+RUN_TESTS(CASE(a_bulge_weighs_by_its_length_and_not_by_its_samples),
+          CASE(a_warming_cache_levels_off_and_a_leak_does_not), CASE(a_line_gives_its_rate),
           CASE(steps_give_their_mean_rate), CASE(a_rising_floor_is_found_under_a_sawtooth),
           CASE(slow_growth_is_found_in_minutes), CASE(noise_and_short_cycles_never_rise),
           CASE(one_step_never_rises), CASE(growth_that_has_ended_is_withdrawn))

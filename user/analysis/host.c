@@ -314,7 +314,7 @@ static bool may_be_higher_peaks(const struct host *host)
 	       host->trend.bytes_per_s * host->trend.span_s < swing_bytes;
 }
 
-static double mean_slope(const GPtrArray *history, double span_s)
+static double mean_slope(const GPtrArray *history, double span_s, bool is_sharp)
 {
 	g_autoptr(GArray) series = growth__host_series(history);
 
@@ -325,7 +325,8 @@ static double mean_slope(const GPtrArray *history, double span_s)
 		if (mean)
 			g_array_index(series, struct point, i).bytes = (double)mean->amount;
 	}
-	return trend__slope((struct point *)series->data, series->len, span_s);
+	return (is_sharp ? trend__slope : trend__noisy_slope)((struct point *)series->data,
+	                                                      series->len, span_s);
 }
 
 void host__examine(struct inquiry *inquiry)
@@ -349,8 +350,9 @@ void host__examine(struct inquiry *inquiry)
 	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
 	if (host.trend.span_s < inquiry->suspect_span_s)
 		host.trend = (struct trend){0};
-	host.spare_per_s = host.bytes_per_s =
-		host.trend.is_rising ? host.trend.bytes_per_s : mean_slope(history, DEFAULT_SPAN_S);
+	host.spare_per_s = host.bytes_per_s = host.trend.is_rising
+	                                              ? host.trend.bytes_per_s
+	                                              : mean_slope(history, DEFAULT_SPAN_S, false);
 	inquiry->is_suspect |= host.trend.is_rising;
 
 	live_per_s = add_live(&host);
@@ -370,7 +372,8 @@ void host__examine(struct inquiry *inquiry)
 	                        trend__find(points, history->len, LEAST_HOST_BYTES / 4).is_rising;
 	resource->span_s = fmin(host.trend.is_rising ? host.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);
-	resource->growth_bytes_per_s = mean_slope(history, resource->span_s) + closed_per_s;
+	resource->growth_bytes_per_s =
+		mean_slope(history, resource->span_s, host.trend.is_sharp) + closed_per_s;
 	findings__finish(host.findings,
 	                 resource->is_growing ? FINDING_SHARE * fmax(live_per_s, host.largest_per_s)
 	                                      : INFINITY,

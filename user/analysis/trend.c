@@ -66,13 +66,13 @@ static void resample(const struct point *points, size_t count, struct series *se
 	}
 }
 
-/* Theil and Sen's estimate, over pairs far enough apart to straddle a step. */
-static double slope_of(const struct series *series)
+/* Theil and Sen's estimate, over the pairs that are further apart than a share of the span. */
+static double median_slope(const struct series *series, double gap_share)
 {
 	const struct point *points = series->points;
 	double slopes[MOST_POINTS * MOST_POINTS / 2];
 	double least_gap_s =
-		series->count ? (points[series->count - 1].at_s - points[0].at_s) / 4 : 0;
+		series->count ? (points[series->count - 1].at_s - points[0].at_s) * gap_share : 0;
 	size_t count = 0;
 
 	for (size_t i = 0; i < series->count; i++)
@@ -81,6 +81,12 @@ static double slope_of(const struct series *series)
 				slopes[count++] = (points[j].bytes - points[i].bytes) /
 				                  (points[j].at_s - points[i].at_s);
 	return count ? quantile(slopes, count, 0.5) : 0;
+}
+
+/* Its pairs are far enough apart to straddle a step. */
+static double slope_of(const struct series *series)
+{
+	return median_slope(series, 0.25);
 }
 
 static double deepest_fall(const double *values, size_t count)
@@ -326,6 +332,28 @@ double trend__slope(const struct point *points, size_t count, double span_s)
 	first = span_start(points, count, span_s);
 	resample(points + first, count - first, &series);
 	return slope_of(&series);
+}
+
+double trend__noisy_slope(const struct point *points, size_t count, double span_s)
+{
+	struct series even = {.count = MOST_POINTS};
+	size_t at = 0;
+
+	if (count < LEAST_POINTS)
+		return trend__slope(points, count, span_s);
+
+	span_s = fmin(span_s, points[count - 1].at_s - points[0].at_s);
+	for (size_t i = 0, last = even.count - 1; i <= last; i++) {
+		double at_s = points[count - 1].at_s - span_s * (double)(last - i) / (double)last,
+		       part;
+
+		while (at + 2 < count && points[at + 1].at_s < at_s)
+			at++;
+		part = (at_s - points[at].at_s) / fmax(points[at + 1].at_s - points[at].at_s, 1e-9);
+		even.points[i] = (struct point){
+			at_s, points[at].bytes + part * (points[at + 1].bytes - points[at].bytes)};
+	}
+	return median_slope(&even, 0);
 }
 
 void trend__spark(const struct point *points, size_t count, double span_s,

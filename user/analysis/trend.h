@@ -34,6 +34,8 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 
 /* The slope over the last span_s, whatever the shape. */
 double trend__slope(const struct point *points, size_t count, double span_s);
+/* The same for a level that jumps up and down. Each second counts alike, and so do near pairs. */
+double trend__noisy_slope(const struct point *points, size_t count, double span_s);
 /* The last span_s in a few levels from 0 to 1. */
 void trend__spark(const struct point *points, size_t count, double span_s,
                   double levels[SPARK_POINTS]);
