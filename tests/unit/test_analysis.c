@@ -166,6 +166,27 @@ TEST(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve)
 	}
 }
 
+TEST(a_job_that_has_rested_need_not_wait_for_its_census_to_be_sure)
+{
+	g_autoptr(GPtrArray) samples = history__new();
+	g_autofree struct stack *a = new_stack(1);
+
+	for (int i = 0; i < 80; i++) {
+		struct sample *sample = sample_at(
+			&(struct story){4e6, .stacks = {a}, .seen_per_s = {4e6}}, i / 2.0);
+		struct report *report;
+
+		if (i < 40)
+			g_clear_pointer(
+				&g_array_index(sample->processes, struct process_sample, 0).heap,
+				g_free);
+		history__add(samples, sample);
+		report = analysis__run(samples);
+		assert_true(i < 52 || report->findings->len == 1);
+		report__free(report);
+	}
+}
+
 TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 {
 	struct report *report = tell(&(struct story){.neighbour_tmpfs_per_s = 1e8}, 30);
@@ -258,5 +279,6 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),
           CASE(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve),
+          CASE(a_job_that_has_rested_need_not_wait_for_its_census_to_be_sure),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
           CASE(a_long_history_stays_bounded_and_keeps_its_start))

@@ -278,6 +278,12 @@ static void add_wishes(const struct host *host, double live_per_s)
 				wishes__add_one(study, i, true, host->inquiry->report);
 }
 
+/* A job that has rested has a longer ledger than census, and need not wait for both. */
+static bool is_too_young_to_be_sure(const struct inquiry *inquiry, const struct study *study)
+{
+	return study->is_suspect && study->growth.observed_s < 1.5 * inquiry->sure_span_s;
+}
+
 /* Returns the rate of the live growth that is at least suspected. */
 static double add_live(struct host *host)
 {
@@ -294,7 +300,7 @@ static double add_live(struct host *host)
 		live_per_s += study->is_suspect ? study->live_bytes_per_s : 0;
 		note_growth(host, study->is_growing, study->live_bytes_per_s, study->live_span_s);
 		host->spare_per_s -= study->live_bytes_per_s;
-		if (study->is_growing)
+		if (study->is_growing || (ledger_grows && is_too_young_to_be_sure(inquiry, study)))
 			array_for_each (struct share, share, study->shares)
 				findings__add(host->findings, KIND_LIVE, share);
 	}
