@@ -8,7 +8,8 @@
 #define SCRATCH_TRIES    8
 #define MAX_THREAD_STACK (1ULL << 30)
 /* No code object is freed, made anew and entered this soon without a stack being taken. */
-#define CODE_LASTS_NS 30000
+#define CODE_LASTS_NS    30000
+#define RELICS_PERIOD_NS 100000000
 
 __u64 one_off_stacks;
 
@@ -144,8 +145,12 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	                 (__u64)event->generation << 32 | event->layout);
 
 	take_python_frames(index, thread);
-	if (event->function == ROW_DEATH)
+	/* An exit may follow a refused allocation at once. */
+	if (event->function == ROW_DEATH ||
+	    (family == FAMILY_RARE && since_ns >= process->relics_due_ns)) {
+		process->relics_due_ns = since_ns + RELICS_PERIOD_NS;
 		send_relics(index);
+	}
 
 	event->native_status = native_walk(index);
 	if (event->native_status == UNWIND_MISS) {

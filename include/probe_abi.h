@@ -86,6 +86,7 @@ struct probe_process {
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
 	__u64 start_stack;
+	__u64 relics_due_ns;
 	__s64 most_entries; /* in the tables that all jobs share, and that do not evict; 0: any */
 	__u8 stops_at_load; /* a command that memtrace starts waits there until libc has its probes
 	                     */

@@ -119,7 +119,11 @@ def test_a_steady_job_that_raises_is_not_a_memory_problem(start, trace, tmp_path
 def test_a_memory_error_is_a_memory_problem(start, trace, tmp_path):
     target = start(sys.executable, ENDINGS, stderr=subprocess.DEVNULL)
     tracer = trace(target)
+    # So that the job is gone before memtrace can look at it.
+    tracer.process.send_signal(signal.SIGSTOP)
     target.tell("refused")
+    target.process.wait()
+    tracer.process.send_signal(signal.SIGCONT)
     end = dump_of(tracer, tmp_path)["post_mortem"]
     assert (end["cause"], end["death"]["exit_status"]) == ("refused", 1)
     assert end["death"]["refused_bytes"] == pytest.approx(1 << 46, rel=1e-3)

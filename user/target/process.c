@@ -210,6 +210,11 @@ uint64_t process__started_ticks(pid_t pid)
 	return stat_number(stat, STAT_START_TIME);
 }
 
+void process__forget_kept(const struct process *process)
+{
+	g_hash_table_remove_all(process->relics);
+}
+
 void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes)
 {
 	g_hash_table_insert(process->relics, GSIZE_TO_POINTER(address), g_bytes_new(data, bytes));

@@ -51,6 +51,7 @@ uint64_t process__started_ticks(pid_t pid);
 
 /* Keeps a copy of some memory, for reads after the process has gone. */
 void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes);
+void process__forget_kept(const struct process *process);
 /* Returns the bytes read, which may be fewer than asked for. */
 size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes);
 bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes);

@@ -129,7 +129,7 @@ void job__on_stack(struct job *job, const struct stack_event *event)
 {
 	const struct tracee *tracee = tree__find(&job->tree, event->generation);
 
-	if (tracee && collector__on_stack(tracee->collector, event))
+	if (tracee && tracee__on_stack(tracee, event))
 		job->steering.saw_new_stack = true;
 }
 
@@ -138,8 +138,7 @@ void job__on_relic(const struct job *job, const struct relic *relic)
 	const struct tracee *tracee = tree__find(&job->tree, relic->generation);
 
 	if (tracee)
-		process__keep(tracee->process, relic->address, relic->data,
-		              MIN(relic->bytes, sizeof(relic->data)));
+		tracee__on_relic(tracee, relic);
 }
 
 bool job__awaits_libraries(const struct job *job, bool may_wait)

@@ -6,6 +6,8 @@
 
 /* An import loads libraries by the hundred, and following them may take this part of a CPU. */
 #define LOADER_DUTY 0.1
+/* Those of one stack. */
+#define MOST_RELICS (4 * MAX_PYTHON_FRAMES)
 
 static bool has(const struct tracee *tracee, function_set set)
 {
@@ -69,6 +71,7 @@ struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
 	tracee->process = process;
 	tracee->probes = probes;
 	tracee->resolver = resolver__new(code->catalog, process, kernel__teach, toolkit->kernel);
+	tracee->relics = g_ptr_array_new_with_free_func(g_free);
 	tracee->survivors = array_of(struct survivor);
 	gpus__init(&tracee->gpus, process, &toolkit->nvml, probes__shared(probes));
 	tracee__rest(tracee);
@@ -114,9 +117,31 @@ void tracee__free(struct tracee *tracee)
 	probes__free(tracee->probes);
 	g_clear_pointer(&tracee->roll, g_array_unref);
 	terrain__clear(&tracee->terrain);
+	g_ptr_array_unref(tracee->relics);
 	g_array_unref(tracee->survivors);
 	resolver__free(tracee->resolver);
 	g_free(tracee);
+}
+
+void tracee__on_relic(const struct tracee *tracee, const struct relic *relic)
+{
+	if (tracee->relics->len >= MOST_RELICS)
+		g_ptr_array_remove_index(tracee->relics, 0);
+	g_ptr_array_add(tracee->relics, g_memdup2(relic, sizeof(*relic)));
+}
+
+/* The process may live on and reuse those addresses, so relics serve their own stack only. */
+bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event)
+{
+	if (event->family != FAMILY_RARE)
+		return collector__on_stack(tracee->collector, event);
+	ptr_array_for_each (struct relic, relic, tracee->relics)
+		process__keep(tracee->process, relic->address, relic->data,
+		              MIN(relic->bytes, sizeof(relic->data)));
+	collector__on_stack(tracee->collector, event);
+	process__forget_kept(tracee->process);
+	g_ptr_array_set_size(tracee->relics, 0);
+	return false;
 }
 
 static void refresh(struct tracee *tracee)

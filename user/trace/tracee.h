@@ -27,6 +27,7 @@ struct tracee {
 	double layout_due_s;
 	double ran_s; /* the stopwatch's to keep */
 
+	GPtrArray *relics; /* for the stack that is about to come */
 	GArray *survivors;
 	GArray *roll; /* set from a census's start until it is in a sample */
 };
@@ -41,6 +42,9 @@ void tracee__rest(struct tracee *tracee);
 /* At rest no probe reports the loader's work, and the ledger has to. */
 void tracee__note_new_code(struct tracee *tracee);
 
+void tracee__on_relic(const struct tracee *tracee, const struct relic *relic);
+/* As collector__on_stack(). */
+bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event);
 /* Probes the libraries that have been loaded since the last call. */
 void tracee__follow_loader(struct tracee *tracee);
 /* wanted is by the job's accounts. Returns the families that a window needs, as bits. */
