@@ -70,6 +70,38 @@ TEST(a_lease_ends_when_it_costs_more_than_it_earns)
 	assert_false(dear.is_held);
 }
 
+TEST(the_savings_of_leases_do_not_multiply_with_the_processes)
+{
+	for (unsigned processes = 2; processes <= 64; processes *= 2) {
+		struct lease pool = lease__start_pool(), leases[64];
+		double tick_earned_s = 0.0003, earned_s = 0, lost_s = 0;
+
+		for (unsigned i = 0; i < processes; i++)
+			leases[i] = lease__start(0.35, 0.1);
+		for (int tick = 0; tick < 4000; tick++) {
+			double tick_lost_s = 0, share;
+
+			/* The first process is idle. */
+			for (unsigned i = 0; i < processes; i++) {
+				double own_s = i && leases[i].is_held
+				                       ? g_random_double_range(0, 0.0004)
+				                       : 0;
+
+				leases[i].is_held |=
+					lease__update(&leases[i], tick_earned_s / processes, own_s);
+				tick_lost_s += own_s;
+			}
+			share = lease__update_pool(&pool, tick_earned_s, tick_lost_s, processes);
+			for (unsigned i = 0; i < processes; i++)
+				lease__trim(&leases[i], share);
+			earned_s += tick_earned_s;
+			lost_s += tick_lost_s;
+			assert_true(lost_s < 0.25 + 0.5 * earned_s);
+			assert_true(leases[0].is_held);
+		}
+	}
+}
+
 TEST(the_next_burst_is_foreseen)
 {
 	struct bursts bursts = {0};
@@ -85,4 +117,6 @@ TEST(the_next_burst_is_foreseen)
 
 RUN_TESTS(CASE(spending_stays_inside_the_budget_and_the_reserve),
           CASE(the_reserve_is_only_for_what_is_unexplained),
-          CASE(a_lease_ends_when_it_costs_more_than_it_earns), CASE(the_next_burst_is_foreseen))
+          CASE(a_lease_ends_when_it_costs_more_than_it_earns),
+          CASE(the_savings_of_leases_do_not_multiply_with_the_processes),
+          CASE(the_next_burst_is_foreseen))

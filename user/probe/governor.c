@@ -8,6 +8,8 @@
 /* Savings are capped, so that a long quiet time does not pay for a long stall. */
 #define MOST_SAVINGS_S 0.3
 #define STEADY_SHARE   0.2
+#define POOL_PART      0.5
+#define POOL_S         0.1
 
 struct governor governor__start(double budget)
 {
@@ -56,4 +58,21 @@ bool lease__update(struct lease *lease, double earned_s, double lost_s)
 	if (lease->left_s < 0)
 		lease->is_held = false;
 	return lease->left_s >= lease->most_s;
+}
+
+void lease__trim(struct lease *lease, double share)
+{
+	lease->left_s = fmin(lease->left_s, share * lease->most_s);
+}
+
+struct lease lease__start_pool(void)
+{
+	return lease__start(POOL_PART, POOL_S);
+}
+
+double lease__update_pool(struct lease *pool, double earned_s, double lost_s, unsigned processes)
+{
+	if (lease__update(pool, earned_s, lost_s))
+		pool->is_held = true;
+	return pool->is_held ? 1 : 1.0 / processes;
 }

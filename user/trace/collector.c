@@ -263,6 +263,12 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 	return costs;
 }
 
+void collector__trim_savings(struct collector *collector, double share)
+{
+	for (enum family family = 0; family < FAMILIES; family++)
+		lease__trim(&collector->leases[family], share);
+}
+
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS])
 {
 	collector->next_families = 0;

@@ -35,6 +35,8 @@ double collector__hook_age_s(const struct collector *collector);
 bool collector__on_stack(struct collector *collector, const struct stack_event *event);
 /* Returns the costs since the last call, and detaches the families that no longer fit. */
 struct costs collector__settle(struct collector *collector, double earned_s);
+/* Leaves each family that share of what it may save up. */
+void collector__trim_savings(struct collector *collector, double share);
 
 /* Names the accounts to record in the next window. Returns the families that it needs, as bits. */
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);

@@ -20,6 +20,7 @@ void steering__init(struct steering *steering, const struct tree *tree, struct s
 		.sampler = sampler,
 		.governor = governor__start(budget),
 		.gauge = lease__start(GAUGE_PART, GAUGE_S),
+		.leases = lease__start_pool(),
 		.stopwatch = stopwatch__start(tree),
 	};
 }
@@ -84,6 +85,15 @@ static void steer_gauge(struct steering *steering, double earned_s, double runni
 		collector__set_gauge(tracee->collector, steering->gauge.is_held);
 }
 
+static void steer_leases(struct steering *steering, double earned_s, double lost_s)
+{
+	const GPtrArray *tracees = steering->tree->tracees;
+	double share = lease__update_pool(&steering->leases, earned_s, lost_s, tracees->len);
+
+	ptr_array_for_each (struct tracee, tracee, tracees)
+		collector__trim_savings(tracee->collector, share);
+}
+
 /* Processes that are slowed at the same time wait for each other once, and not in turn. */
 static struct costs take_costs(const struct steering *steering, double earned_s)
 {
@@ -113,6 +123,7 @@ static void settle(struct steering *steering, struct window_inputs *in)
 	in->lost_s =
 		steering->sampler->books.lost_s + costs.lasting_s + costs.window_s + costs.gauge_s;
 	steering->sampler->books.lost_s = 0;
+	steer_leases(steering, earned_s, costs.lasting_s);
 	steer_gauge(steering, earned_s, in->running_s, costs.gauge_s);
 	governor__charge(&steering->governor, in->lost_s);
 	steering->expenses.running_s += in->running_s;
