@@ -12,14 +12,26 @@ static __always_inline const struct pt_regs *user_regs(void)
 	return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
 }
 
-/* Returns the blocks in use if the page extends one of Python's pools, and otherwise 0. */
-static __always_inline __u32 pool_blocks_at(__u64 address)
+/* Notes the pool's state, if the page extends one of Python's pools. */
+static __always_inline void look_at_pool(struct touch *touch)
 {
+	struct object_mark *mark = &touch->neighbour;
+	__u64 address = touch->address;
 	struct pool_header header = {};
 
 	if (address % POOL_BYTES >= PAGE_BYTES)
 		bpf_probe_read_user(&header, sizeof(header), (void *)(address & ~(POOL_BYTES - 1)));
-	return pool_is_valid(&header, POOL_BYTES) ? header.blocks : 0;
+	if (!pool_is_valid(&header, POOL_BYTES))
+		return;
+	touch->pool_blocks = header.blocks;
+	if (header.blocks < 2)
+		return;
+	touch->neighbour_address =
+		pool_mark_address(address, header.blocks, pool_block_bytes(&header));
+	bpf_probe_read_user(mark->words, sizeof(mark->words), (void *)touch->neighbour_address);
+	for (int i = 0; i < MARK_WORDS; i++)
+		bpf_probe_read_user(&mark->values[i], sizeof(mark->values[i]),
+		                    (void *)(mark->words[i] + VALUE_OFFSET));
 }
 
 /* Growth touches each page once. What is transient comes back to the same ones. */
@@ -31,7 +43,7 @@ static __always_inline void on_touch(struct probe_process *process, __u64 cookie
 	__u8 byte;
 
 	if (is_wanted(process, ACCOUNT_PYTHON))
-		touch.pool_blocks = pool_blocks_at(address);
+		look_at_pool(&touch);
 	if (touch.pool_blocks)
 		key.address = address & ~(PAGE_BYTES - 1);
 	known = bpf_map_lookup_elem(&touches, &key);

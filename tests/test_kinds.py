@@ -46,6 +46,17 @@ def test_live(start, trace, case, space, bytes_per_s):
     check_top(trace(start(sys.executable, JOB, case)), case, "live", space, bytes_per_s)
 
 
+def test_temporaries_that_touch_a_page_of_objects_first_are_not_blamed(start, trace):
+    tracer = trace(start(sys.executable, JOB, "among_temporaries"))
+
+    def objects_by_line(report):
+        found = [f for f in report["findings"] if f["space"] == "python" and f["site"]]
+        return {finding["site"]["line"]: finding["bytes_per_s"] for finding in found}
+
+    rates = objects_by_line(tracer.until(objects_by_line))
+    assert list(rates) == [marked_line(JOB, "kept_pairs")]
+
+
 def test_stacks_are_whole_while_another_process_has_return_probes(start, trace):
     trace(start(sys.executable, JOB, "idle"), "--exact")
     tracer = trace(start(sys.executable, JOB, "mapped_by_a_busy_malloc"))

@@ -52,6 +52,14 @@ def small_objects():
         yield
 
 
+def among_temporaries():
+    while True:
+        for _ in range(20):
+            len([(row + 0.5, row + 1.5) for row in range(16)])  # temporaries
+            kept.extend([(random.random(), random.random()) for _ in range(32)])  # kept_pairs
+        yield
+
+
 def raw_mappings():
     arguments = [ctypes.c_long(n) for n in (9, 0, 32 * KIB, 3, 0x22, -1, 0)]
     while True:

@@ -309,15 +309,7 @@ static void gather_touches(struct collector *collector, GArray *found)
 {
 	g_autoptr(GArray) entries = probes__read(collector->probes, TABLE_TOUCHES);
 
-	array_for_each (struct touch_entry, entry, entries) {
-		struct survivor survivor = {0};
-
-		if (!touches__classify(collector->touches, entry, &survivor) ||
-		    !collector->wanted[survivor.account])
-			continue;
-		survivor.stack = resolver__stack(collector->resolver, entry->touch.stack_id);
-		g_array_append_val(found, survivor);
-	}
+	touches__gather(collector->touches, entries, collector->wanted, collector->resolver, found);
 }
 
 /* The kernel has noted the size that each file had, and what it has gained since survives. */

@@ -11,6 +11,9 @@
 #define LOOKS_AT_ONCE   200
 /* After a longer pause, a pool may have been emptied and filled again unseen. */
 #define LATE_S 0.03
+/* A line is believed if no more than so many of its pages were opened by temporaries for each one
+ * that was not. */
+#define MOST_TRANSIENT_ODDS 3
 
 struct watched {
 	int looks;
@@ -93,6 +96,29 @@ void touches__watch_pools(struct touches *touches, const GArray *entries)
 	}
 }
 
+/*
+ * A step that is faster than the looks frees its temporaries and fills their places unseen. They
+ * seldom come alone, so the object that was made just before has then been replaced too.
+ */
+static bool has_same_neighbour(const struct process *process, const struct touch *touch)
+{
+	const struct object_mark *then = &touch->neighbour;
+	uint64_t words[MARK_WORDS], value;
+
+	if (!touch->neighbour_address)
+		return true;
+	if (!process__read(process, touch->neighbour_address, words, sizeof(words)) ||
+	    memcmp(words, then->words, sizeof(words)) != 0)
+		return false;
+	/* Only what the kernel could read was resident, and so is safe to read. */
+	for (int i = 0; i < MARK_WORDS; i++)
+		if (then->values[i] &&
+		    (!process__read(process, words[i] + VALUE_OFFSET, &value, sizeof(value)) ||
+		     value != then->values[i]))
+			return false;
+	return true;
+}
+
 static bool is_huge(const struct process *process, uint64_t address)
 {
 	uint64_t pages = HUGE_PAGE_BYTES / PAGE_BYTES, first, last;
@@ -126,14 +152,17 @@ static uint32_t account_of(const struct touches *touches, const struct touch *to
 	                   is_main_heap ? terrain->process->start_brk : touch->address))
 		return ACCOUNTS;
 	if (pools__read(terrain->process, terrain->pool_bytes, touch->address, &pool))
-		return watched && watched->looks > 1 && !watched->was_transient ? ACCOUNT_PYTHON
-		                                                                : ACCOUNTS;
+		return watched && watched->looks > 1 && !watched->was_transient &&
+		                       has_same_neighbour(terrain->process, touch)
+		               ? ACCOUNT_PYTHON
+		               : ACCOUNTS;
 	return is_old && terrain__room_bytes(touches->terrain, region) ? ACCOUNT_FILLING
 	                                                               : ACCOUNT_TOUCHED;
 }
 
-bool touches__classify(const struct touches *touches, const struct touch_entry *entry,
-                       struct survivor *survivor)
+/* Returns false if the fault was no growth. */
+static bool classify(const struct touches *touches, const struct touch_entry *entry,
+                     struct survivor *survivor)
 {
 	const struct process *process = touches->terrain->process;
 	const struct touch *touch = &entry->touch;
@@ -154,4 +183,44 @@ bool touches__classify(const struct touches *touches, const struct touch_entry *
 			: touch->faults * PAGE_BYTES;
 
 	return true;
+}
+
+/* The first of a line's temporaries has a lasting neighbour, so the line is judged as a whole. */
+static GHashTable *count_trust(const struct process *process, const GArray *entries,
+                               struct resolver *resolver)
+{
+	GHashTable *trust = g_hash_table_new(NULL, NULL);
+
+	array_for_each (struct touch_entry, entry, entries) {
+		void *cause;
+
+		if (!entry->touch.neighbour_address)
+			continue;
+		cause = GSIZE_TO_POINTER(resolver__stack(resolver, entry->touch.stack_id)->cause);
+		g_hash_table_insert(
+			trust, cause,
+			GINT_TO_POINTER(GPOINTER_TO_INT(g_hash_table_lookup(trust, cause)) +
+		                        (has_same_neighbour(process, &entry->touch)
+		                                 ? MOST_TRANSIENT_ODDS
+		                                 : -1)));
+	}
+	return trust;
+}
+
+void touches__gather(const struct touches *touches, const GArray *entries,
+                     const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found)
+{
+	g_autoptr(GHashTable) trust = count_trust(touches->terrain->process, entries, resolver);
+
+	array_for_each (struct touch_entry, entry, entries) {
+		struct survivor survivor = {0};
+
+		if (!classify(touches, entry, &survivor) || !wanted[survivor.account])
+			continue;
+		survivor.stack = resolver__stack(resolver, entry->touch.stack_id);
+		if (survivor.account != ACCOUNT_PYTHON ||
+		    GPOINTER_TO_INT(g_hash_table_lookup(
+			    trust, GSIZE_TO_POINTER(survivor.stack->cause))) >= 0)
+			g_array_append_val(found, survivor);
+	}
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probe/kernel.h"
+#include "stack/resolver.h"
 #include "trace/survivors.h"
 
 struct touches;
@@ -14,7 +15,7 @@ void touches__free(struct touches *touches);
  * by another line's. Looking at the pools every few milliseconds of a window shows that.
  */
 void touches__watch_pools(struct touches *touches, const GArray *entries);
-/* Sets the survivor's account, address and sizes. Returns false if the fault was no growth. */
-bool touches__classify(const struct touches *touches, const struct touch_entry *entry,
-                       struct survivor *survivor);
+/* Adds the faults that are growth of a wanted account to found, as struct survivor. */
+void touches__gather(const struct touches *touches, const GArray *entries,
+                     const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found);
 void touches__forget(struct touches *touches);
