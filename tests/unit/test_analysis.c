@@ -52,6 +52,12 @@ static struct sample *sample_at(const struct story *story, double at_s)
 	return sample;
 }
 
+static struct sample *without_census(struct sample *sample)
+{
+	g_clear_pointer(&g_array_index(sample->processes, struct process_sample, 0).heap, g_free);
+	return sample;
+}
+
 static GPtrArray *history;
 
 static struct report *tell(const struct story *story, double seconds)
@@ -102,6 +108,21 @@ TEST(the_census_gives_the_rate_and_the_survivors_the_shares)
 	assert_near(findings[1].bytes_per_s, 1e6, 0.01);
 	assert_near(report__resource(report, -1)->seconds_to_limit, 3e9 / 4e6 - 30, 0.01);
 	report__free(report);
+}
+
+TEST(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total)
+{
+	g_autofree struct stack *a = new_stack(1);
+
+	for (int is_hidden = 0; is_hidden < 2; is_hidden++) {
+		struct report *report = tell(&(struct story){4e6, .other_per_s = -4e6 * is_hidden,
+		                                             .stacks = {a}, .seen_per_s = {4e6}},
+		                             30);
+
+		assert_near(resource__bytes_per_s(report__resource(report, -1)), 4e6, 0.01);
+		assert_int_equal(report->notes->len, is_hidden);
+		report__free(report);
+	}
 }
 
 TEST(a_survivor_is_not_growth)
@@ -176,14 +197,34 @@ TEST(a_job_that_has_rested_need_not_wait_for_its_census_to_be_sure)
 			&(struct story){4e6, .stacks = {a}, .seen_per_s = {4e6}}, i / 2.0);
 		struct report *report;
 
-		if (i < 40)
-			g_clear_pointer(
-				&g_array_index(sample->processes, struct process_sample, 0).heap,
-				g_free);
-		history__add(samples, sample);
+		history__add(samples, i < 40 ? without_census(sample) : sample);
 		report = analysis__run(samples);
 		assert_true(i < 52 || report->findings->len == 1);
 		report__free(report);
+	}
+}
+
+TEST(a_resting_job_that_leaks_is_not_called_steady_for_lack_of_samples)
+{
+	static const struct {
+		double period_s, bytes_per_s;
+		int samples;
+	} cases[] = {{2, 4e6, 30}, {3, 4e6, 30}, {20, 4e6, 30}, {2, 3e5, 13}};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autoptr(GPtrArray) samples = history__new();
+
+		for (int at = 0; at < cases[i].samples; at++) {
+			struct sample *sample =
+				sample_at(&(struct story){.live_per_s = cases[i].bytes_per_s},
+			                  at * cases[i].period_s);
+			struct report *report;
+
+			history__add(samples, without_census(sample));
+			report = analysis__run(samples);
+			assert_int_not_equal(report->verdict, VERDICT_STEADY);
+			report__free(report);
+		}
 	}
 }
 
@@ -274,11 +315,13 @@ TEST(a_long_history_stays_bounded_and_keeps_its_start)
 
 RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
+          CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),
           CASE(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve),
           CASE(a_job_that_has_rested_need_not_wait_for_its_census_to_be_sure),
+          CASE(a_resting_job_that_leaks_is_not_called_steady_for_lack_of_samples),
           CASE(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window),
           CASE(a_long_history_stays_bounded_and_keeps_its_start))

@@ -108,7 +108,10 @@ static void give_verdict(const struct inquiry *inquiry)
 		return;
 	}
 	report->observed_s = inquiry->observed_s;
-	if (inquiry->observed_s >= (inquiry->is_suspect ? LAST_DOUBT_S : STEADY_S))
+	if (inquiry->history->len < TREND_LEAST_POINTS && inquiry->observed_s >= STEADY_S)
+		report->waiting_for = g_strdup_printf("waiting for more samples: a trend needs %d",
+		                                      TREND_LEAST_POINTS);
+	else if (inquiry->observed_s >= (inquiry->is_suspect ? LAST_DOUBT_S : STEADY_S))
 		report->verdict = VERDICT_STEADY;
 	else if (inquiry->is_suspect)
 		report->waiting_for = g_strdup("memory has been rising; watching whether it levels "

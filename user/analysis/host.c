@@ -279,9 +279,9 @@ static void add_wishes(const struct host *host, double live_per_s)
 }
 
 /* A job that has rested has a longer ledger than census, and need not wait for both. */
-static bool is_too_young_to_be_sure(const struct inquiry *inquiry, const struct study *study)
+static bool is_census_young(const struct inquiry *inquiry, const struct study *study)
 {
-	return study->is_suspect && study->growth.observed_s < 1.5 * inquiry->sure_span_s;
+	return study->growth.observed_s < 1.5 * inquiry->sure_span_s;
 }
 
 /* Returns the rate of the live growth that is at least suspected. */
@@ -300,7 +300,8 @@ static double add_live(struct host *host)
 		live_per_s += study->is_suspect ? study->live_bytes_per_s : 0;
 		note_growth(host, study->is_growing, study->live_bytes_per_s, study->live_span_s);
 		host->spare_per_s -= study->live_bytes_per_s;
-		if (study->is_growing || (ledger_grows && is_too_young_to_be_sure(inquiry, study)))
+		if (study->is_growing ||
+		    (ledger_grows && study->is_suspect && is_census_young(inquiry, study)))
 			array_for_each (struct share, share, study->shares)
 				findings__add(host->findings, KIND_LIVE, share);
 	}
@@ -320,19 +321,23 @@ static bool may_be_higher_peaks(const struct host *host)
 	       host->trend.bytes_per_s * host->trend.span_s < swing_bytes;
 }
 
-static double mean_slope(const GPtrArray *history, double span_s, bool is_sharp)
+/* Where a sample has the mean since the last one, that stands in for its single reading. */
+static double mean_slope(const struct host *host, double span_s)
 {
+	const GPtrArray *history = host->inquiry->history;
 	g_autoptr(GArray) series = growth__host_series(history);
+	struct point *points = (struct point *)series->data;
 
 	for (size_t i = 0; i < history->len; i++) {
 		const struct sample *sample = history->pdata[i];
 		const struct reading *mean = readings__find(sample->readings, ACCOUNT_ANONYMOUS);
 
 		if (mean)
-			g_array_index(series, struct point, i).bytes = (double)mean->amount;
+			points[i].bytes = (double)mean->amount;
 	}
-	return (is_sharp ? trend__slope : trend__noisy_slope)((struct point *)series->data,
-	                                                      series->len, span_s);
+	if (host->trend.is_sharp)
+		return trend__slope(points, series->len, span_s);
+	return trend__noisy_slope(points, series->len, span_s);
 }
 
 void host__examine(struct inquiry *inquiry)
@@ -356,9 +361,8 @@ void host__examine(struct inquiry *inquiry)
 	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
 	if (host.trend.span_s < inquiry->suspect_span_s)
 		host.trend = (struct trend){0};
-	host.spare_per_s = host.bytes_per_s = host.trend.is_rising
-	                                              ? host.trend.bytes_per_s
-	                                              : mean_slope(history, DEFAULT_SPAN_S, false);
+	host.spare_per_s = host.bytes_per_s =
+		host.trend.is_rising ? host.trend.bytes_per_s : mean_slope(&host, DEFAULT_SPAN_S);
 	inquiry->is_suspect |= host.trend.is_rising;
 
 	live_per_s = add_live(&host);
@@ -376,10 +380,12 @@ void host__examine(struct inquiry *inquiry)
 	resource->is_rising = host.trend.is_rising || closed_per_s > 0;
 	resource->is_stirring = !resource->is_growing &&
 	                        trend__find(points, history->len, LEAST_HOST_BYTES / 4).is_rising;
+	array_for_each (struct study, study, inquiry->studies)
+		inquiry->is_suspect |= resource->is_stirring && is_census_young(inquiry, study) &&
+		                       study->process->pid == latest->pid;
 	resource->span_s = fmin(host.trend.is_rising ? host.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);
-	resource->growth_bytes_per_s =
-		mean_slope(history, resource->span_s, host.trend.is_sharp) + closed_per_s;
+	resource->growth_bytes_per_s = mean_slope(&host, resource->span_s) + closed_per_s;
 	findings__finish(host.findings,
 	                 resource->is_growing ? FINDING_SHARE * fmax(live_per_s, host.largest_per_s)
 	                                      : INFINITY,

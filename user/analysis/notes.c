@@ -43,6 +43,19 @@ static void note_other_limits(const struct inquiry *inquiry)
 	}
 }
 
+/* The headline then has the findings' rate, and the remainder would seem not to add up to it. */
+static void note_shortfall(const struct inquiry *inquiry)
+{
+	const struct resource *host = report__resource(inquiry->report, -1);
+
+	if (host->is_growing && !host->is_rising &&
+	    -host->unexplained_bytes_per_s > MAJOR_SHARE * resource__bytes_per_s(host))
+		NOTE(inquiry,
+		     "The total has changed by only %s/s so far. A leak first fills the heap's "
+		     "free space, and the heap's size swings.",
+		     units__bytes(host->growth_bytes_per_s).text);
+}
+
 enum outside {
 	OUTSIDE_PROCESSES,
 	OUTSIDE_KERNEL,
@@ -152,6 +165,7 @@ void notes__add(const struct inquiry *inquiry)
 		     "it levels off about %s higher.",
 		     units__bytes(inquiry->levelling_bytes).text);
 	note_other_limits(inquiry);
+	note_shortfall(inquiry);
 	note_outside(inquiry);
 	note_gpus(inquiry);
 	note_blind_spots(inquiry);

@@ -3,8 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define MOST_POINTS  48
-#define LEAST_POINTS 8
+#define MOST_POINTS 48
 /* Rates are taken over this long where possible, and over longer where that agrees. */
 #define CURRENT_SPAN_S 28.0
 #define SPAN_FACTOR    1.3
@@ -130,7 +129,7 @@ static void remove_spikes(const struct series *series, double *values)
 
 	for (size_t i = 0; i < series->count; i++) {
 		values[i] = points[i].bytes;
-		if (series->count >= 2 * (size_t)LEAST_POINTS && i && i + 1 < series->count)
+		if (series->count >= 2 * (size_t)TREND_LEAST_POINTS && i && i + 1 < series->count)
 			values[i] = CLAMP(values[i], fmin(points[i - 1].bytes, points[i + 1].bytes),
 			                  fmax(points[i - 1].bytes, points[i + 1].bytes));
 	}
@@ -225,7 +224,7 @@ static struct trend judge(const struct point *points, size_t count, size_t first
 
 	resample(points + first, count - first, &series);
 	remove_spikes(&series, values);
-	if (series.count < LEAST_POINTS || !split(&series, values, thirds))
+	if (series.count < TREND_LEAST_POINTS || !split(&series, values, thirds))
 		return trend;
 	rise = thirds[2].low - thirds[0].low;
 	if (rise <= 0 || rise < least_rise_bytes ||
@@ -298,7 +297,8 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 	double span_s, current_per_s = 0;
 	size_t first = count;
 
-	if (count < LEAST_POINTS || points[count - 1].at_s - points[0].at_s < TREND_HASTY_SPAN_S ||
+	if (count < TREND_LEAST_POINTS ||
+	    points[count - 1].at_s - points[0].at_s < TREND_HASTY_SPAN_S ||
 	    !could_rise(points, count, least_rise_bytes))
 		return best;
 	/* The longer a job has been seen not to grow, the more it takes to say that it does. */
@@ -339,7 +339,7 @@ double trend__noisy_slope(const struct point *points, size_t count, double span_
 	struct series even = {.count = MOST_POINTS};
 	size_t at = 0;
 
-	if (count < LEAST_POINTS)
+	if (count < TREND_LEAST_POINTS)
 		return trend__slope(points, count, span_s);
 
 	span_s = fmin(span_s, points[count - 1].at_s - points[0].at_s);

@@ -3,6 +3,7 @@
 
 #include "base/base.h"
 
+#define TREND_LEAST_POINTS 8
 /* No growth is reported on less, so that no cycle of a few seconds can pass for it. */
 #define TREND_LEAST_SPAN_S 9.0
 /* From here on it is worth opening a window. */
