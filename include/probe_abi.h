@@ -158,9 +158,8 @@ struct touch {
 	__u32 pool_blocks; /* in use at that moment, if the page extends one of Python's pools */
 	__u32 was_present; /* so the fault made a private copy */
 	__u32 is_repeated; /* the page was given back and touched again */
-	/* In a pool, the mark of the object before the one that is being made. The address is 0 for
-	 * none. */
-	__u64 neighbour_address;
+	/* In a pool, the mark of the object before the one that is being made. */
+	__u64 neighbour_address; /* or 0 */
 	struct object_mark neighbour;
 };
 

@@ -73,7 +73,7 @@ TEST(a_lease_ends_when_it_costs_more_than_it_earns)
 TEST(the_savings_of_leases_do_not_multiply_with_the_processes)
 {
 	for (unsigned processes = 2; processes <= 64; processes *= 2) {
-		struct lease pool = lease__start_pool(), leases[64];
+		struct lease pool = lease__start(0.35, 0.1), leases[64];
 		double tick_earned_s = 0.0003, earned_s = 0, lost_s = 0;
 
 		for (unsigned i = 0; i < processes; i++)
@@ -96,7 +96,7 @@ TEST(the_savings_of_leases_do_not_multiply_with_the_processes)
 				lease__trim(&leases[i], share);
 			earned_s += tick_earned_s;
 			lost_s += tick_lost_s;
-			assert_true(lost_s < 0.25 + 0.5 * earned_s);
+			assert_true(lost_s < 0.25 + 0.35 * earned_s);
 			assert_true(leases[0].is_held);
 		}
 	}

@@ -8,8 +8,6 @@
 /* Savings are capped, so that a long quiet time does not pay for a long stall. */
 #define MOST_SAVINGS_S 0.3
 #define STEADY_SHARE   0.2
-#define POOL_PART      0.5
-#define POOL_S         0.1
 
 struct governor governor__start(double budget)
 {
@@ -63,11 +61,6 @@ bool lease__update(struct lease *lease, double earned_s, double lost_s)
 void lease__trim(struct lease *lease, double share)
 {
 	lease->left_s = fmin(lease->left_s, share * lease->most_s);
-}
-
-struct lease lease__start_pool(void)
-{
-	return lease__start(POOL_PART, POOL_S);
 }
 
 double lease__update_pool(struct lease *pool, double earned_s, double lost_s, unsigned processes)

@@ -37,8 +37,8 @@ struct lease lease__start(double part, double most_s);
 bool lease__update(struct lease *lease, double earned_s, double lost_s);
 /* Takes away what is saved beyond that share of the most. */
 void lease__trim(struct lease *lease, double share);
-
-/* All the leases of a job. Any process may spend their savings, which do not multiply with them. */
-struct lease lease__start_pool(void);
-/* Returns the share of its savings that each lease may keep. */
+/*
+ * A pool is one family's lease for a whole job. Any process may spend its savings, but they do not
+ * multiply with the processes. Returns the share of its own savings that each may keep.
+ */
 double lease__update_pool(struct lease *pool, double earned_s, double lost_s, unsigned processes);

@@ -46,6 +46,11 @@ struct collector {
 	GHashTable *awaited;   /* ids of the stacks that ended the watch */
 };
 
+struct lease collector__start_lease(enum family family)
+{
+	return lease__start(terms[family].part, terms[family].most_s);
+}
+
 bool collector__stays_on(const struct collector *collector, enum family family)
 {
 	return collector->leases[family].is_held;
@@ -109,8 +114,7 @@ struct collector *collector__new(struct terrain *terrain, struct probes *probes,
 	collector->is_exact = is_exact;
 	for (enum family family = 0; family < FAMILIES; family++)
 		if (terms[family].part)
-			collector->leases[family] =
-				lease__start(terms[family].part, terms[family].most_s);
+			collector->leases[family] = collector__start_lease(family);
 	collector->leases[FAMILY_RARE].is_held = true;
 	collector->leases[FAMILY_TENSOR].is_held = is_exact;
 	collector->transient = g_hash_table_new(NULL, NULL);
@@ -249,7 +253,7 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 	}
 	for (enum family family = 0; family < FAMILIES; family++) {
 		if (collector__stays_on(collector, family))
-			costs.lasting_s += lost_s[family];
+			costs.lasting_s[family] = lost_s[family];
 		else if (family == FAMILY_TENSOR &&
 		         !(collector->in_window[family] && collector->phase >= PHASE_RECORD))
 			costs.gauge_s += lost_s[family];
@@ -263,10 +267,9 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 	return costs;
 }
 
-void collector__trim_savings(struct collector *collector, double share)
+void collector__trim_savings(struct collector *collector, enum family family, double share)
 {
-	for (enum family family = 0; family < FAMILIES; family++)
-		lease__trim(&collector->leases[family], share);
+	lease__trim(&collector->leases[family], share);
 }
 
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS])

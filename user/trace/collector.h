@@ -10,8 +10,10 @@ struct collector;
 
 /* What the probes have cost. A job's windows coincide, and so do its gauges. */
 struct costs {
-	double lasting_s, window_s, gauge_s;
+	double lasting_s[FAMILIES], window_s, gauge_s;
 };
+
+struct lease collector__start_lease(enum family family);
 
 /* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
 struct collector *collector__new(struct terrain *terrain, struct probes *probes,
@@ -35,8 +37,8 @@ double collector__hook_age_s(const struct collector *collector);
 bool collector__on_stack(struct collector *collector, const struct stack_event *event);
 /* Returns the costs since the last call, and detaches the families that no longer fit. */
 struct costs collector__settle(struct collector *collector, double earned_s);
-/* Leaves each family that share of what it may save up. */
-void collector__trim_savings(struct collector *collector, double share);
+/* Leaves a family that share of what it may save up. */
+void collector__trim_savings(struct collector *collector, enum family family, double share);
 
 /* Names the accounts to record in the next window. Returns the families that it needs, as bits. */
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);

@@ -20,9 +20,10 @@ void steering__init(struct steering *steering, const struct tree *tree, struct s
 		.sampler = sampler,
 		.governor = governor__start(budget),
 		.gauge = lease__start(GAUGE_PART, GAUGE_S),
-		.leases = lease__start_pool(),
 		.stopwatch = stopwatch__start(tree),
 	};
+	for (enum family family = 0; family < FAMILIES; family++)
+		steering->pools[family] = collector__start_lease(family);
 }
 
 void steering__catch_up(const struct steering *steering)
@@ -85,13 +86,14 @@ static void steer_gauge(struct steering *steering, double earned_s, double runni
 		collector__set_gauge(tracee->collector, steering->gauge.is_held);
 }
 
-static void steer_leases(struct steering *steering, double earned_s, double lost_s)
+static void steer_pool(struct steering *steering, enum family family, double earned_s,
+                       double lost_s)
 {
 	const GPtrArray *tracees = steering->tree->tracees;
-	double share = lease__update_pool(&steering->leases, earned_s, lost_s, tracees->len);
+	double share = lease__update_pool(&steering->pools[family], earned_s, lost_s, tracees->len);
 
 	ptr_array_for_each (struct tracee, tracee, tracees)
-		collector__trim_savings(tracee->collector, share);
+		collector__trim_savings(tracee->collector, family, share);
 }
 
 /* Processes that are slowed at the same time wait for each other once, and not in turn. */
@@ -103,7 +105,8 @@ static struct costs take_costs(const struct steering *steering, double earned_s)
 		struct costs own = collector__settle(tracee->collector,
 		                                     earned_s / steering->tree->tracees->len);
 
-		all.lasting_s += own.lasting_s;
+		for (enum family family = 0; family < FAMILIES; family++)
+			all.lasting_s[family] += own.lasting_s[family];
 		all.window_s = fmax(all.window_s, own.window_s);
 		all.gauge_s = fmax(all.gauge_s, own.gauge_s);
 	}
@@ -120,10 +123,12 @@ static void settle(struct steering *steering, struct window_inputs *in)
 	earned_s = governor__earn(&steering->governor, in->running_s, steering->is_steady);
 	costs = take_costs(steering, earned_s);
 
-	in->lost_s =
-		steering->sampler->books.lost_s + costs.lasting_s + costs.window_s + costs.gauge_s;
+	in->lost_s = steering->sampler->books.lost_s + costs.window_s + costs.gauge_s;
 	steering->sampler->books.lost_s = 0;
-	steer_leases(steering, earned_s, costs.lasting_s);
+	for (enum family family = 0; family < FAMILIES; family++) {
+		in->lost_s += costs.lasting_s[family];
+		steer_pool(steering, family, earned_s, costs.lasting_s[family]);
+	}
 	steer_gauge(steering, earned_s, in->running_s, costs.gauge_s);
 	governor__charge(&steering->governor, in->lost_s);
 	steering->expenses.running_s += in->running_s;

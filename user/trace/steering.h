@@ -16,7 +16,7 @@ struct steering {
 	struct governor governor;
 	struct window window;
 	struct bursts bursts;
-	struct lease leases, gauge;
+	struct lease pools[FAMILIES], gauge;
 	int64_t most_entries; /* in the kernel's tables; 0: any */
 	bool is_steady, wants_copies, saw_new_stack;
 	enum need need;

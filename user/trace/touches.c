@@ -11,8 +11,7 @@
 #define LOOKS_AT_ONCE   200
 /* After a longer pause, a pool may have been emptied and filled again unseen. */
 #define LATE_S 0.03
-/* A line is believed if no more than so many of its pages were opened by temporaries for each one
- * that was not. */
+/* A line is believed while its pages of temporaries outnumber its others by no more than this. */
 #define MOST_TRANSIENT_ODDS 3
 
 struct watched {
@@ -185,6 +184,11 @@ static bool classify(const struct touches *touches, const struct touch_entry *en
 	return true;
 }
 
+static int trust_in(GHashTable *trust, const struct stack *stack)
+{
+	return GPOINTER_TO_INT(g_hash_table_lookup(trust, GSIZE_TO_POINTER(stack->cause)));
+}
+
 /* The first of a line's temporaries has a lasting neighbour, so the line is judged as a whole. */
 static GHashTable *count_trust(const struct process *process, const GArray *entries,
                                struct resolver *resolver)
@@ -192,17 +196,15 @@ static GHashTable *count_trust(const struct process *process, const GArray *entr
 	GHashTable *trust = g_hash_table_new(NULL, NULL);
 
 	array_for_each (struct touch_entry, entry, entries) {
-		void *cause;
+		const struct stack *stack;
+		int vote;
 
 		if (!entry->touch.neighbour_address)
 			continue;
-		cause = GSIZE_TO_POINTER(resolver__stack(resolver, entry->touch.stack_id)->cause);
-		g_hash_table_insert(
-			trust, cause,
-			GINT_TO_POINTER(GPOINTER_TO_INT(g_hash_table_lookup(trust, cause)) +
-		                        (has_same_neighbour(process, &entry->touch)
-		                                 ? MOST_TRANSIENT_ODDS
-		                                 : -1)));
+		stack = resolver__stack(resolver, entry->touch.stack_id);
+		vote = has_same_neighbour(process, &entry->touch) ? MOST_TRANSIENT_ODDS : -1;
+		g_hash_table_insert(trust, GSIZE_TO_POINTER(stack->cause),
+		                    GINT_TO_POINTER(trust_in(trust, stack) + vote));
 	}
 	return trust;
 }
@@ -218,9 +220,7 @@ void touches__gather(const struct touches *touches, const GArray *entries,
 		if (!classify(touches, entry, &survivor) || !wanted[survivor.account])
 			continue;
 		survivor.stack = resolver__stack(resolver, entry->touch.stack_id);
-		if (survivor.account != ACCOUNT_PYTHON ||
-		    GPOINTER_TO_INT(g_hash_table_lookup(
-			    trust, GSIZE_TO_POINTER(survivor.stack->cause))) >= 0)
+		if (survivor.account != ACCOUNT_PYTHON || trust_in(trust, survivor.stack) >= 0)
 			g_array_append_val(found, survivor);
 	}
 }
