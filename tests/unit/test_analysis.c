@@ -125,6 +125,37 @@ TEST(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total)
 	}
 }
 
+TEST(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate)
+{
+	static const struct {
+		double live_per_s, step_bytes;
+		unsigned findings;
+	} cases[] = {{4e6, 8e7, 2}, {4e6, 2e7, 1}, {0, 8e7, 0}};
+	g_autofree struct stack *a = new_stack(1);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		g_autoptr(GPtrArray) samples = history__new();
+		struct report *report;
+
+		for (int tick = 1; tick <= 60; tick++) {
+			struct story story = {cases[i].live_per_s, .stacks = {a},
+			                      .seen_per_s = {4e6}};
+			struct sample *sample = sample_at(&story, tick / 2.0);
+			struct process_sample *other = sample__add_process(sample, 8, 2);
+
+			other->heap = g_new0(struct heap_counts, 1);
+			other->heap->free_bytes = tick > 26 ? (int64_t)cases[i].step_bytes : 0;
+			sample->host_bytes += other->heap->free_bytes;
+			history__add(samples, sample);
+		}
+		report = analysis__run(samples);
+		assert_int_equal(report->findings->len, cases[i].findings);
+		if (cases[i].findings)
+			assert_true(report__resource(report, -1)->unexplained_bytes_per_s < 1.5e6);
+		report__free(report);
+	}
+}
+
 TEST(a_survivor_is_not_growth)
 {
 	g_autofree struct stack *a = new_stack(1);
@@ -316,6 +347,7 @@ TEST(a_long_history_stays_bounded_and_keeps_its_start)
 RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
           CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),
+          CASE(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),

@@ -106,8 +106,10 @@ static void find_mapped_floor(const struct censuses *all, struct growth *growth)
 	}
 }
 
-static void find_drift(const struct censuses *all, struct rise *heap)
+static void find_drift(const struct censuses *all, struct growth *growth)
 {
+	struct rise *heap = &growth->heap;
+
 	for (size_t i = 0; i < all->count; i++) {
 		all->points[i].bytes =
 			(double)(all->heaps[i]->free_bytes + all->heaps[i]->skipped_bytes);
@@ -117,10 +119,8 @@ static void find_drift(const struct censuses *all, struct rise *heap)
 	heap->trend.span_s =
 		fmin(DEFAULT_SPAN_S, all->points[all->count - 1].at_s - all->points[0].at_s);
 	heap->trend.bytes_per_s = trend__slope(all->points, all->count, heap->trend.span_s);
-	/* One step is no drift. */
-	if (trend__slope(all->points, all->count, heap->trend.span_s / 2) <
-	    heap->trend.bytes_per_s / 4)
-		heap->trend.bytes_per_s = 0;
+	growth->has_drift_ended = trend__slope(all->points, all->count, heap->trend.span_s / 2) <
+	                          heap->trend.bytes_per_s / 4;
 	heap->gained_bytes = heap->trend.bytes_per_s * heap->trend.span_s;
 	trend__spark(all->points, all->count, heap->trend.span_s, heap->spark);
 }
@@ -186,7 +186,7 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	find_classes(&all, growth);
 	find_mapped_floor(&all, growth);
 	find_rests(&all, growth);
-	find_drift(&all, &growth->heap);
+	find_drift(&all, growth);
 	find_moving(&all, growth);
 	growth->swing_bytes = find_swing(&all);
 	for (size_t i = 0; i < all.count; i++)

@@ -17,8 +17,9 @@ struct growth {
 	struct rise accounts[ACCOUNTS];
 	/* The sum of each band's other classes: blocks of ever-different sizes show only there. */
 	struct rise rests[BANDS];
-	struct rise free; /* what glibc keeps */
-	struct rise heap; /* the drift of its whole size, which need not be a sure rise */
+	struct rise free;     /* what glibc keeps */
+	struct rise heap;     /* the drift of its whole size, which need not be a sure rise */
+	bool has_drift_ended; /* it was a step, in the earlier half of its span */
 	/* The sizes that have gained much over the last few censuses, be that a trend or not. */
 	bool is_moving[SIZE_CLASSES];
 	double shrinking_bytes_per_s;

@@ -88,6 +88,10 @@ static double add_retained(struct host *host, const struct study *study)
 			fmin(free->trend.bytes_per_s - study->chunk_bytes_per_s, modest_per_s);
 		if (bytes_per_s * free->trend.span_s < LEAST_HOST_BYTES)
 			return 0;
+		/* One step is worth a finding only while it is much of the total's rate. */
+		if (study->growth.has_drift_ended &&
+		    fmin(bytes_per_s, host->spare_per_s) < MAJOR_SHARE * host->bytes_per_s)
+			return 0;
 	}
 	if (host->spare_per_s <= 0.1 * host->bytes_per_s)
 		return 0;
