@@ -35,31 +35,45 @@ static __always_inline int block_take(struct probe_process *process, const struc
 	return 1;
 }
 
+/* A total is never empty on its way in, since user space may delete one that is. */
+static __always_inline int total_add(struct probe_process *process, __u32 generation,
+                                     const struct block *block)
+{
+	struct total_key key = {block->stack_id, generation, block->account};
+	struct total *total = bpf_map_lookup_elem(&totals, &key);
+
+	if (!total) {
+		struct total first = {(__s64)block->bytes, 1, 0};
+
+		process->has_totals = 1;
+		if (!bpf_map_update_elem(&totals, &key, &first, BPF_NOEXIST)) {
+			__sync_fetch_and_add(&process->entries, 1);
+			return 1;
+		}
+		total = bpf_map_lookup_elem(&totals, &key);
+	}
+	if (!total)
+		return 0;
+	__sync_fetch_and_add(&total->bytes, block->bytes);
+	__sync_fetch_and_add(&total->count, 1);
+	return 1;
+}
+
 static __always_inline void block_put(struct probe_process *process, const struct block_key *key,
                                       const struct block *block, const enum table table)
 {
-	struct total_key total_key = {block->stack_id, key->generation, block->account};
-	struct total *total = bpf_map_lookup_elem(&totals, &total_key);
-
-	if (!has_room(process)) {
-		total = 0;
-	} else if (!total) {
-		struct total zero = {};
-
-		if (!bpf_map_update_elem(&totals, &total_key, &zero, BPF_NOEXIST))
-			__sync_fetch_and_add(&process->entries, 1);
-		total = bpf_map_lookup_elem(&totals, &total_key);
-		process->has_totals = 1;
+	if (!has_room(process) || bpf_map_update_elem(map_of(table), key, block, BPF_NOEXIST)) {
+		count_drop(process, DROP_BLOCKS);
+		return;
 	}
-	if (!total || bpf_map_update_elem(map_of(table), key, block, BPF_NOEXIST)) {
+	if (!total_add(process, key->generation, block)) {
+		bpf_map_delete_elem(map_of(table), key);
 		count_drop(process, DROP_BLOCKS);
 		return;
 	}
 	if (table == TABLE_MAPPINGS)
 		__sync_fetch_and_add(&process->mappings, 1);
 	__sync_fetch_and_add(&process->entries, 1);
-	__sync_fetch_and_add(&total->bytes, block->bytes);
-	__sync_fetch_and_add(&total->count, 1);
 }
 
 /*

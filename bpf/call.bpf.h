@@ -75,3 +75,14 @@ static __always_inline struct call *call_current(void)
 
 	return bpf_map_lookup_elem(&calls, &thread);
 }
+
+/* Keeps the total of a call's old block, and so its stack, for as long as the call lasts. */
+static __always_inline void call_lend(const struct call *call, __s64 blocks)
+{
+	struct total_key key = {call->old.stack_id, call->generation, call->old.account};
+	struct total *total =
+		key.stack_id & STACK_ID_ONE_OFF ? bpf_map_lookup_elem(&totals, &key) : 0;
+
+	if (total)
+		__sync_fetch_and_add(&total->lent, blocks);
+}

@@ -75,6 +75,7 @@ __noinline int cuda_begin(__u64 cookie, const struct hit *hit)
 	} else if (spec->action == CUDA_FREE && spec->key_space != KEY_HANDLE) {
 		/* Now, since another thread may be given the address before the return. */
 		call->flags = release_block(cookie, &call->old_key, &call->old, TABLE_CUDA);
+		call_lend(call, 1);
 	} else {
 		call->bytes = hit->second;
 		call->detail = hit->fourth;

@@ -116,6 +116,7 @@ __noinline int heap_begin(__u64 cookie, const struct hit *hit)
 			(hit->fourth & (MAP_ANONYMOUS | MAP_FIXED)) == MAP_ANONYMOUS && hit->third;
 		call->flags = hit->fourth & MAP_STACK ? BLOCK_IS_STACK : 0;
 	}
+	call_lend(call, 1);
 	return 1;
 }
 

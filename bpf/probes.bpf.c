@@ -19,6 +19,7 @@ static __always_inline void on_return(struct probe_process *process, __u64 cooki
 		cuda_end(cookie, hit);
 	else
 		heap_end(cookie, hit);
+	call_lend(call, -1);
 	call->sp = 0;
 }
 

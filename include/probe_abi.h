@@ -182,6 +182,7 @@ struct total_key {
 struct total {
 	__s64 bytes;
 	__s64 count;
+	__s64 lent; /* blocks that calls have taken out, and put back if they fail */
 };
 
 struct rule_key {

@@ -4,7 +4,7 @@ import collections
 import sys
 
 import pytest
-from harness import JOBS, PROGRAMS, ROOT, marked_line
+from harness import BUILD, JOBS, PROGRAMS, ROOT, marked_line, wait_until
 
 CALLS = 4 * 50
 PAGE = 4096
@@ -108,3 +108,21 @@ def test_totals_outlive_the_target(start, trace):
     assert report["ending"] == "exited"
     assert report["outstanding"][0]["bytes"] == CALLS * 700000
     assert report["outstanding"][0]["site"]["function"] == "by_mapped_realloc"
+
+
+@pytest.mark.parametrize("library", [None, "libcuda.so.1"], ids=["alone", "with_new_probes"])
+def test_a_block_outlasts_a_slow_realloc_that_fails(start, trace, library):
+    loaded = [BUILD / "tests/cuda" / library] if library else []
+    target = start(PROGRAMS / "stalled_call", *loaded)
+    tracer = trace(target, "--exact")
+    target.tell()
+    target.expect("STALLED")
+    if library:
+        wait_until(lambda: target.patched_bytes("/libcuda.so"), "the new probes")
+    tracer.said()
+    samples = set()
+    tracer.until(lambda report: samples.add(report["observed_s"]) or len(samples) > 3)
+
+    stacks = run_once(target, tracer)["outstanding"]
+    kept = [s for s in stacks if s["site"] and s["site"]["function"] == "by_stalled_realloc"]
+    assert [(s["bytes"], s["count"], s["whole_stack"]) for s in kept] == [(3 * PAGE, 1, True)]

@@ -20,6 +20,7 @@ struct resolver {
 	GHashTable *places;        /* by pc, within the layout */
 	GHashTable *python_frames; /* by a hash of struct python_frame */
 	GHashTable *traces;        /* by stack id */
+	GHashTable *retiring;      /* stack ids, whose events may still be in the ring */
 };
 
 struct resolver *resolver__new(struct catalog *catalog, const struct process *process,
@@ -35,6 +36,7 @@ struct resolver *resolver__new(struct catalog *catalog, const struct process *pr
 	resolver->places = g_hash_table_new(NULL, NULL);
 	resolver->python_frames = g_hash_table_new(NULL, NULL);
 	resolver->traces = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	resolver->retiring = g_hash_table_new(NULL, NULL);
 	return resolver;
 }
 
@@ -42,6 +44,7 @@ void resolver__free(struct resolver *resolver)
 {
 	if (!resolver)
 		return;
+	g_hash_table_unref(resolver->retiring);
 	g_hash_table_unref(resolver->traces);
 	g_hash_table_unref(resolver->python_frames);
 	g_hash_table_unref(resolver->places);
@@ -222,12 +225,9 @@ const struct stack *resolver__stack(const struct resolver *resolver, uint64_t st
 
 bool resolver__retire(struct resolver *resolver, uint64_t stack_id)
 {
-	struct trace *trace = g_hash_table_lookup(resolver->traces, GSIZE_TO_POINTER(stack_id));
-
-	if (trace && !trace->is_retiring) {
-		trace->is_retiring = true;
+	if (g_hash_table_add(resolver->retiring, GSIZE_TO_POINTER(stack_id)))
 		return false;
-	}
+	g_hash_table_remove(resolver->retiring, GSIZE_TO_POINTER(stack_id));
 	g_hash_table_remove(resolver->traces, GSIZE_TO_POINTER(stack_id));
 	return true;
 }
@@ -240,5 +240,6 @@ static gboolean is_of_family(void *stack_id, void *trace, void *family)
 
 void resolver__forget(struct resolver *resolver, enum family family)
 {
+	g_hash_table_remove_all(resolver->retiring);
 	g_hash_table_foreach_remove(resolver->traces, is_of_family, GUINT_TO_POINTER(family));
 }

@@ -29,7 +29,7 @@ const struct stack *resolver__stack(const struct resolver *resolver, uint64_t st
 
 /*
  * Forgets a one-off stack that holds nothing, and returns true, but only on the second call: its
- * block may be out for a moment, in a realloc that fails or a mapping that is cut.
+ * block may be out for a moment, as when a mapping is cut, and its event may be yet to come.
  */
 bool resolver__retire(struct resolver *resolver, uint64_t stack_id);
 void resolver__forget(struct resolver *resolver, enum family family);

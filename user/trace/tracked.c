@@ -68,7 +68,8 @@ static void add_totals(const struct tracked_source *source, GHashTable *residenc
 			};
 
 			g_array_append_val(holdings, holding);
-		} else if (id & STACK_ID_ONE_OFF && resolver__retire(source->resolver, id)) {
+		} else if (id & STACK_ID_ONE_OFF && entry->total.lent <= 0 &&
+		           resolver__retire(source->resolver, id)) {
 			probes__delete(source->probes, TABLE_TOTALS, &entry->key);
 		}
 	}
