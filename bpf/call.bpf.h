@@ -47,7 +47,8 @@ static __always_inline struct call *call_begin(struct probe_process *process, __
 	struct call *call = bpf_map_lookup_elem(&calls, &thread);
 
 	/* A tail call has the same stack pointer. A call that may throw may be long gone. */
-	if (call && hit->caller.sp <= call->sp && call->epoch == process->epoch &&
+	if (call && hit->caller.sp <= call->sp &&
+	    call->epoch >= process->probed_since[call->function % MAX_FUNCTIONS] &&
 	    call->generation == process->generation &&
 	    !call_specs[call->function % MAX_FUNCTIONS].may_throw)
 		return 0;

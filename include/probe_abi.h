@@ -82,7 +82,9 @@ struct relic {
 struct probe_process {
 	/* Written by user space. */
 	__u32 generation; /* never reused; 0 marks a free slot */
-	__u32 epoch;      /* changes with the set of probes, which may cut calls short */
+	__u32 epoch;      /* changes with the set of probes */
+	/* By function. The return of a call from an earlier epoch may have gone unseen. */
+	__u32 probed_since[MAX_FUNCTIONS];
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
 	__u64 start_stack;

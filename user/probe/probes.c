@@ -62,14 +62,23 @@ struct probes *probes__new(struct kernel *kernel, const struct prices *prices,
 	return probes;
 }
 
+static void set_probed_since(const struct probes *probes, function_set rows, uint32_t epoch)
+{
+	for (size_t i = 0; i < function_count; i++)
+		if (rows & FUNCTION_BIT(i))
+			probes->shared->probed_since[i] = epoch;
+}
+
 /* From the table's end, where the hottest are: perf events close one after another. */
 static void detach_others(struct probes *probes, function_set kept)
 {
 	for (size_t i = probes->bundles->len; i--;) {
 		struct bundle *bundle = &g_array_index(probes->bundles, struct bundle, i);
 
-		if (bundle->link.fds && !(bundle->rows & kept))
-			link__close(&bundle->link);
+		if (!bundle->link.fds || bundle->rows & kept)
+			continue;
+		set_probed_since(probes, bundle->rows, UINT32_MAX);
+		link__close(&bundle->link);
 	}
 }
 
@@ -205,6 +214,7 @@ static bool attach(struct probes *probes, function_set set)
 		if (probes->hazard || !process__is_current(probes->process))
 			return false;
 		is_checked = true;
+		set_probed_since(probes, bundle->rows, probes->shared->epoch);
 		err = kernel__link(probes->kernel, &bundle->link, probes->process, probes->slot,
 		                   bundle->sites);
 		if (err == -ESRCH)
