@@ -8,8 +8,12 @@
 #include "cli/invoker.h"
 #include "cli/status.h"
 
-/* A program whose loader never reports is let go after this long. */
-#define LOADING_S 2.0
+/*
+ * A program whose loader never reports is let go after some 2 s. They are counted in looks, since
+ * the clock also runs while the whole machine is held up.
+ */
+#define LOADING_LOOKS 10000
+#define LOOK_US       200
 
 static void run_child(int gate_fd, char **argv)
 {
@@ -79,9 +83,9 @@ int command__exec(struct command *command, const struct kernel *kernel, struct p
 }
 
 /* Without reaping it, since its end is yet to be traced. */
-static bool has_stopped(const struct command *command, double deadline_s)
+static bool has_stopped(const struct command *command)
 {
-	for (; now_s() < deadline_s; g_usleep(200)) {
+	for (int looks = 0; looks < LOADING_LOOKS; looks++, g_usleep(LOOK_US)) {
 		siginfo_t info = {0};
 
 		waitid(P_PID, command->pid, &info, WSTOPPED | WEXITED | WNOHANG | WNOWAIT);
@@ -95,7 +99,7 @@ void command__release(struct command *command, const struct job *job)
 {
 	while (job__awaits_libraries(job, true)) {
 		kill(command->pid, SIGCONT);
-		if (!has_stopped(command, now_s() + LOADING_S))
+		if (!has_stopped(command))
 			break;
 	}
 	job__awaits_libraries(job, false);
