@@ -15,7 +15,6 @@ static __always_inline const struct pt_regs *user_regs(void)
 /* Notes the pool's state, if the page extends one of Python's pools. */
 static __always_inline void look_at_pool(struct touch *touch)
 {
-	struct object_mark *mark = &touch->neighbour;
 	__u64 address = touch->address;
 	struct pool_header header = {};
 
@@ -24,10 +23,15 @@ static __always_inline void look_at_pool(struct touch *touch)
 	if (!pool_is_valid(&header, POOL_BYTES))
 		return;
 	touch->pool_blocks = header.blocks;
-	if (header.blocks < 2)
-		return;
-	touch->neighbour_address =
-		pool_mark_address(address, header.blocks, pool_block_bytes(&header));
+	if (header.blocks >= 2)
+		touch->neighbour_address =
+			pool_mark_address(address, header.blocks, pool_block_bytes(&header));
+}
+
+static __always_inline void mark_neighbour(struct touch *touch)
+{
+	struct object_mark *mark = &touch->neighbour;
+
 	bpf_probe_read_user(mark->words, sizeof(mark->words), (void *)touch->neighbour_address);
 	for (int i = 0; i < MARK_WORDS; i++)
 		bpf_probe_read_user(&mark->values[i], sizeof(mark->values[i]),
@@ -55,6 +59,8 @@ static __always_inline void on_touch(struct probe_process *process, __u64 cookie
 	if (known || !is_wanted(process, ACCOUNT_TOUCHED))
 		return;
 	touch.was_present = !bpf_probe_read_user(&byte, 1, (void *)address);
+	if (touch.neighbour_address)
+		mark_neighbour(&touch);
 	regs = user_regs();
 	touch.stack_id = take_stack(&(struct unwind_regs){regs->ip, regs->sp, regs->bp, regs->bx},
 	                            cookie, FAMILY_FAULT);

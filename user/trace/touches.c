@@ -23,7 +23,6 @@ struct watched {
 struct touches {
 	const struct terrain *terrain;
 	GHashTable *watched; /* by the address that was touched */
-
 	double looked_s;
 };
 
@@ -33,7 +32,6 @@ struct touches *touches__new(const struct terrain *terrain)
 
 	touches->terrain = terrain;
 	touches->watched = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-
 	return touches;
 }
 
@@ -41,7 +39,6 @@ void touches__free(struct touches *touches)
 {
 	if (!touches)
 		return;
-
 	g_hash_table_unref(touches->watched);
 	g_free(touches);
 }
@@ -49,7 +46,6 @@ void touches__free(struct touches *touches)
 void touches__forget(struct touches *touches)
 {
 	touches->looked_s = 0;
-
 	g_hash_table_remove_all(touches->watched);
 }
 
@@ -74,7 +70,6 @@ void touches__watch_pools(struct touches *touches, const GArray *entries)
 	int looks = 0;
 
 	touches->looked_s = now_s();
-
 	array_for_each (struct touch_entry, entry, entries) {
 		void *key = GSIZE_TO_POINTER(entry->touch.address);
 		struct watched *watched = g_hash_table_lookup(touches->watched, key);
@@ -151,10 +146,8 @@ static uint32_t account_of(const struct touches *touches, const struct touch *to
 	                   is_main_heap ? terrain->process->start_brk : touch->address))
 		return ACCOUNTS;
 	if (pools__read(terrain->process, terrain->pool_bytes, touch->address, &pool))
-		return watched && watched->looks > 1 && !watched->was_transient &&
-		                       has_same_neighbour(terrain->process, touch)
-		               ? ACCOUNT_PYTHON
-		               : ACCOUNTS;
+		return watched && watched->looks > 1 && !watched->was_transient ? ACCOUNT_PYTHON
+		                                                                : ACCOUNTS;
 	return is_old && terrain__room_bytes(touches->terrain, region) ? ACCOUNT_FILLING
 	                                                               : ACCOUNT_TOUCHED;
 }
@@ -180,7 +173,6 @@ static bool classify(const struct touches *touches, const struct touch_entry *en
 		touch->faults == 1 && !touch->was_present && is_huge(process, touch->address)
 			? HUGE_PAGE_BYTES
 			: touch->faults * PAGE_BYTES;
-
 	return true;
 }
 
@@ -190,37 +182,35 @@ static int trust_in(GHashTable *trust, const struct stack *stack)
 }
 
 /* The first of a line's temporaries has a lasting neighbour, so the line is judged as a whole. */
-static GHashTable *count_trust(const struct process *process, const GArray *entries,
-                               struct resolver *resolver)
+static void vote(GHashTable *trust, const struct stack *stack, bool has_lasted)
 {
-	GHashTable *trust = g_hash_table_new(NULL, NULL);
+	int votes = trust_in(trust, stack) + (has_lasted ? MOST_TRANSIENT_ODDS : -1);
 
-	array_for_each (struct touch_entry, entry, entries) {
-		const struct stack *stack;
-		int vote;
-
-		if (!entry->touch.neighbour_address)
-			continue;
-		stack = resolver__stack(resolver, entry->touch.stack_id);
-		vote = has_same_neighbour(process, &entry->touch) ? MOST_TRANSIENT_ODDS : -1;
-		g_hash_table_insert(trust, GSIZE_TO_POINTER(stack->cause),
-		                    GINT_TO_POINTER(trust_in(trust, stack) + vote));
-	}
-	return trust;
+	g_hash_table_insert(trust, GSIZE_TO_POINTER(stack->cause), GINT_TO_POINTER(votes));
 }
 
 void touches__gather(const struct touches *touches, const GArray *entries,
                      const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found)
 {
-	g_autoptr(GHashTable) trust = count_trust(touches->terrain->process, entries, resolver);
+	g_autoptr(GHashTable) trust = g_hash_table_new(NULL, NULL);
+	g_autoptr(GArray) pooled = array_of(struct survivor);
 
 	array_for_each (struct touch_entry, entry, entries) {
 		struct survivor survivor = {0};
+		bool has_lasted = has_same_neighbour(touches->terrain->process, &entry->touch);
+		bool is_growth = classify(touches, entry, &survivor) && wanted[survivor.account];
 
-		if (!classify(touches, entry, &survivor) || !wanted[survivor.account])
+		if (!is_growth && !entry->touch.neighbour_address)
 			continue;
 		survivor.stack = resolver__stack(resolver, entry->touch.stack_id);
-		if (survivor.account != ACCOUNT_PYTHON || trust_in(trust, survivor.stack) >= 0)
+		if (entry->touch.neighbour_address)
+			vote(trust, survivor.stack, has_lasted);
+		if (is_growth && survivor.account != ACCOUNT_PYTHON)
 			g_array_append_val(found, survivor);
+		else if (is_growth && has_lasted)
+			g_array_append_val(pooled, survivor);
 	}
+	array_for_each (struct survivor, survivor, pooled)
+		if (trust_in(trust, survivor->stack) >= 0)
+			g_array_append_val(found, *survivor);
 }
