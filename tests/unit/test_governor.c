@@ -87,8 +87,8 @@ TEST(the_savings_of_leases_do_not_multiply_with_the_processes)
 				                       ? g_random_double_range(0, 0.0004)
 				                       : 0;
 
-				leases[i].is_held |=
-					lease__update(&leases[i], tick_earned_s / processes, own_s);
+				lease__update_and_renew(&leases[i], tick_earned_s / processes,
+				                        own_s);
 				tick_lost_s += own_s;
 			}
 			share = lease__update_pool(&pool, tick_earned_s, tick_lost_s, processes);

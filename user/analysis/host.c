@@ -384,9 +384,9 @@ void host__examine(struct inquiry *inquiry)
 	resource->is_rising = host.trend.is_rising || closed_per_s > 0;
 	resource->is_stirring = !resource->is_growing &&
 	                        trend__find(points, history->len, LEAST_HOST_BYTES / 4).is_rising;
-	array_for_each (struct study, study, inquiry->studies)
-		inquiry->is_suspect |= resource->is_stirring && is_census_young(inquiry, study) &&
-		                       study->process->pid == latest->pid;
+	inquiry->is_suspect |=
+		resource->is_stirring && inquiry->studies->len &&
+		is_census_young(inquiry, &g_array_index(inquiry->studies, struct study, 0));
 	resource->span_s = fmin(host.trend.is_rising ? host.trend.span_s : resource->span_s,
 	                        inquiry->observed_s);
 	resource->growth_bytes_per_s = mean_slope(&host, resource->span_s) + closed_per_s;

@@ -63,9 +63,14 @@ void lease__trim(struct lease *lease, double share)
 	lease->left_s = fmin(lease->left_s, share * lease->most_s);
 }
 
+void lease__update_and_renew(struct lease *lease, double earned_s, double lost_s)
+{
+	if (lease__update(lease, earned_s, lost_s))
+		lease->is_held = true;
+}
+
 double lease__update_pool(struct lease *pool, double earned_s, double lost_s, unsigned processes)
 {
-	if (lease__update(pool, earned_s, lost_s))
-		pool->is_held = true;
+	lease__update_and_renew(pool, earned_s, lost_s);
 	return pool->is_held ? 1 : 1.0 / processes;
 }

@@ -35,6 +35,8 @@ struct lease {
 struct lease lease__start(double part, double most_s);
 /* Ends the lease when it is used up. Returns whether it is saved up in full. */
 bool lease__update(struct lease *lease, double earned_s, double lost_s);
+/* The same, and takes the lease up again as soon as it is saved up. */
+void lease__update_and_renew(struct lease *lease, double earned_s, double lost_s);
 /* Takes away what is saved beyond that share of the most. */
 void lease__trim(struct lease *lease, double share);
 /*

@@ -80,8 +80,7 @@ static void steer_gauge(struct steering *steering, double earned_s, double runni
 	if (sampler__is_hurried(steering->sampler) &&
 	    governor__allowance_s(&steering->governor, NEED_MAJOR) > GAUGE_S)
 		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
-	if (lease__update(&steering->gauge, earned_s, lost_s))
-		steering->gauge.is_held = true;
+	lease__update_and_renew(&steering->gauge, earned_s, lost_s);
 	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
 		collector__set_gauge(tracee->collector, steering->gauge.is_held);
 }
@@ -127,7 +126,8 @@ static void settle(struct steering *steering, struct window_inputs *in)
 	steering->sampler->books.lost_s = 0;
 	for (enum family family = 0; family < FAMILIES; family++) {
 		in->lost_s += costs.lasting_s[family];
-		steer_pool(steering, family, earned_s, costs.lasting_s[family]);
+		if (steering->pools[family].part)
+			steer_pool(steering, family, earned_s, costs.lasting_s[family]);
 	}
 	steer_gauge(steering, earned_s, in->running_s, costs.gauge_s);
 	governor__charge(&steering->governor, in->lost_s);
