@@ -156,6 +156,25 @@ TEST(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate)
 	}
 }
 
+TEST(only_growth_that_is_mostly_unexplained_calls_for_more_samples)
+{
+	static const struct {
+		double live_per_s, other_per_s;
+		bool needs_samples;
+	} cases[] = {{0, 0, false}, {4e6, 0, false}, {4e6, 4e6, false}, {1e6, 7e6, true}};
+	g_autofree struct stack *a = new_stack(1);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		struct story story = {cases[i].live_per_s, .other_per_s = cases[i].other_per_s,
+		                      .stacks = {a}, .seen_per_s = {4e6}};
+		struct report *report = tell(&story, 30);
+
+		assert_int_equal(resource__needs_samples(report__resource(report, -1)),
+		                 cases[i].needs_samples);
+		report__free(report);
+	}
+}
+
 TEST(a_survivor_is_not_growth)
 {
 	g_autofree struct stack *a = new_stack(1);
@@ -348,6 +367,7 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
           CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),
           CASE(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate),
+          CASE(only_growth_that_is_mostly_unexplained_calls_for_more_samples),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),

@@ -1,5 +1,8 @@
 #include "analysis/report.h"
 
+/* A heap's own drift is often half of the growth, and more samples would not explain it. */
+#define UNEXPLAINED_SHARE 0.75
+
 const char *const verdict_names[] = {"undecided", "steady", "growing"};
 const char *const kind_names[] = {"live", "retained", "copied", "shared", "filling", "file-cache"};
 const char *const space_names[] = {"heap", "mapping", "python",      "process",
@@ -69,6 +72,13 @@ double resource__bytes_per_s(const struct resource *resource)
 
 	return resource->is_rising || explained_per_s <= 0 ? resource->growth_bytes_per_s
 	                                                   : explained_per_s;
+}
+
+bool resource__needs_samples(const struct resource *resource)
+{
+	return resource->is_stirring ||
+	       (resource->is_rising && resource->unexplained_bytes_per_s >
+	                                       UNEXPLAINED_SHARE * resource->growth_bytes_per_s);
 }
 
 enum space report__space_of(uint32_t account)

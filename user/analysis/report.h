@@ -124,6 +124,8 @@ const struct finding *report__culprit(const struct report *report, int gpu);
 
 /* The rate to show: a small leak can be sure while the total is still only noise. */
 double resource__bytes_per_s(const struct resource *resource);
+/* Whether looking more often for a while could tell more about it. */
+bool resource__needs_samples(const struct resource *resource);
 
 /* What one stack of one process has allocated since the attach, and not released. */
 struct outstanding {

@@ -13,8 +13,6 @@
 #define FAILURE_PERIOD_S 1.0
 /* A process that is dying would show its memory coming back. A core dump can outlast the wait. */
 #define DYING_S 3.0
-/* A heap's own drift is often half of the growth, and more samples would not explain it. */
-#define HURRY_SHARE 0.75
 
 struct job {
 	struct tree tree;
@@ -60,9 +58,7 @@ static void add_sample(struct job *job, struct sample *sample)
 	                             governor__allowance_s(&job->steering.governor, NEED_MAJOR) > 0;
 	steering__follow(&job->steering, job->report);
 	array_for_each (struct resource, resource, job->report->resources)
-		if (resource->is_stirring ||
-		    (resource->is_rising && resource->unexplained_bytes_per_s >
-		                                    HURRY_SHARE * resource->growth_bytes_per_s))
+		if (resource__needs_samples(resource))
 			sampler__hurry(&job->sampler);
 }
 
