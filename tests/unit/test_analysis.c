@@ -2,6 +2,7 @@
 #include "unit.h"
 
 #include "analysis/analysis.h"
+#include "analysis/findings.h"
 #include "record/history.h"
 
 #define CLASS 100
@@ -173,6 +174,40 @@ TEST(only_growth_that_is_mostly_unexplained_calls_for_more_samples)
 		                 cases[i].needs_samples);
 		report__free(report);
 	}
+}
+
+TEST(a_heap_that_kept_segments_pin_is_referred_to_their_finding)
+{
+	g_autofree struct stack *a = new_stack(1), *b = new_stack(2);
+	struct sample *sample = sample_at(&(struct story){0}, 0);
+	const struct {
+		const struct stack *stack;
+		double bytes_per_s;
+		bool is_referred;
+	} segments[] = {{a, 4e6, true}, {b, 4e6, false}, {a, 1e3, false}};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(segments); i++) {
+		struct holding block = {a, CLASS, .bytes = 100, .count = 1};
+		struct holding segment = {segments[i].stack, ACCOUNT_SHARED, .bytes = 4096,
+		                          .count = 1};
+		struct rise rise = {0};
+		struct share share = blame__nobody(sample__root(sample), CLASS, &rise, 8e6);
+		struct findings *findings = findings__new(-1);
+		struct report *report = report__new(sample);
+
+		share.holding = &block;
+		findings__add(findings, KIND_RETAINED, &share);
+		share.holding = &segment;
+		share.bytes_per_s = segments[i].bytes_per_s;
+		findings__add(findings, KIND_SHARED, &share);
+		findings__finish(findings, 1e5, report);
+		assert_int_equal(report->findings->len, 1 + (segments[i].bytes_per_s > 1e5));
+		array_for_each (struct finding, finding, report->findings)
+			assert_int_equal(!!strstr(finding->advice, "Fix that finding first"),
+			                 finding->kind == KIND_RETAINED && segments[i].is_referred);
+		report__free(report);
+	}
+	sample__free(sample);
 }
 
 TEST(a_survivor_is_not_growth)
@@ -368,6 +403,7 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),
           CASE(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate),
           CASE(only_growth_that_is_mostly_unexplained_calls_for_more_samples),
+          CASE(a_heap_that_kept_segments_pin_is_referred_to_their_finding),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),

@@ -37,6 +37,9 @@ static const struct advice {
 	{KIND_LIVE, ANY_SPACE, 0, 0,
          "Look for what keeps what this line allocates, such as a list or cache that is never "
          "cleared, or a missing free."},
+	{KIND_RETAINED, SPACE_HEAP, CLUE_BESIDE_SHARED, 1,
+         "This line also has a shared finding, and the small blocks that go with each kept segment "
+         "pin the heap. Fix that finding first."},
 	{KIND_RETAINED, SPACE_HEAP, 0, 0,
          "Small blocks that stay alive lie between freed ones, so the heap can neither be reused "
          "nor shrink. Keep them in one preallocated buffer, or set MALLOC_MMAP_THRESHOLD_=65536."},

@@ -4,6 +4,8 @@
 #include "analysis/report.h"
 
 #define CLUES 16
+/* No stack has this clue: the finding's line has a shared finding too. */
+#define CLUE_BESIDE_SHARED (1 << (CLUES - 1))
 
 /* clue_shares has, for each bit of enum clue, the part of the finding that shows it. Or NULL. */
 const char *advice__for(const struct finding *finding, const double clue_shares[CLUES]);

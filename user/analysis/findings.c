@@ -8,6 +8,7 @@
 
 struct draft {
 	struct finding finding;
+	uint64_t cause;
 	GHashTable *places; /* struct stack to its place among the weights, from 1 */
 	double heaviest_per_s, largest_share_per_s, whole_per_s;
 	double clues_per_s[CLUES];
@@ -44,10 +45,15 @@ static uint64_t cause_of(const struct share *share)
 	return share->holding ? share->holding->stack->cause : report__space_of(share->account);
 }
 
+/* Each rank has its own GPU, and one leak has one id on them all. */
+static uint64_t key_of(const struct findings *findings, enum kind kind, uint64_t cause)
+{
+	return hash_mix(hash_mix(findings->gpu < 0 ? 1 : 2, kind), cause);
+}
+
 static struct draft *draft_of(struct findings *findings, enum kind kind, const struct share *share)
 {
-	/* Each rank has its own GPU, and one leak has one id on them all. */
-	uint64_t key = hash_mix(hash_mix(findings->gpu < 0 ? 1 : 2, kind), cause_of(share));
+	uint64_t cause = cause_of(share), key = key_of(findings, kind, cause);
 	struct draft *draft = g_hash_table_lookup(findings->drafts, GSIZE_TO_POINTER(key));
 
 	if (!draft) {
@@ -57,6 +63,7 @@ static struct draft *draft_of(struct findings *findings, enum kind kind, const s
 		                                  .kind = kind,
 		                                  .space = report__space_of(share->account),
 		                                  .parts = array_of(struct part)};
+		draft->cause = cause;
 		draft->places = g_hash_table_new(NULL, NULL);
 		draft->finding.weights = array_of(struct weight);
 		g_hash_table_insert(findings->drafts, GSIZE_TO_POINTER(key), draft);
@@ -148,6 +155,9 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 	g_hash_table_iter_init(&iterator, findings->drafts);
 	while (g_hash_table_iter_next(&iterator, NULL, (void **)&draft)) {
 		struct finding finding = draft->finding;
+		const struct draft *shared = g_hash_table_lookup(
+			findings->drafts,
+			GSIZE_TO_POINTER(key_of(findings, KIND_SHARED, draft->cause)));
 
 		if (finding.bytes_per_s < least_bytes_per_s)
 			continue;
@@ -156,6 +166,8 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 		finding.whole_stack_share = draft->whole_per_s / finding.bytes_per_s;
 		for (int i = 0; i < CLUES; i++)
 			draft->clues_per_s[i] /= finding.bytes_per_s;
+		draft->clues_per_s[__builtin_ctz(CLUE_BESIDE_SHARED)] =
+			shared && shared->finding.bytes_per_s >= least_bytes_per_s;
 		finding.advice = advice__for(&finding, draft->clues_per_s);
 		g_array_append_val(report->findings, finding);
 	}
