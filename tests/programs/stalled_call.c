@@ -1,23 +1,25 @@
 /* Waits for a line in the middle of a realloc that will fail. It may load a library meanwhile. */
 #include <dlfcn.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "program.h"
 
 #define PAGE        4096UL
 #define BLOCK_BYTES (3 * PAGE)
 
-static sem_t has_stalled, may_go_on;
+static int ends[2];
 
 static void stall(int number)
 {
-	(void)number;
-	sem_post(&has_stalled);
-	sem_wait(&may_go_on);
+	char byte = (char)number;
+
+	if (write(ends[1], &byte, 1) != 1 || read(ends[1], &byte, 1) != 1)
+		_exit(1);
 }
 
 static SITE char *by_stalled_realloc(void)
@@ -32,7 +34,7 @@ static void *reallocate(void *block)
 
 int main(int argc, char **argv)
 {
-	char *block, *header_page;
+	char *block, *header_page, byte;
 	pthread_t thread;
 
 	signal(SIGSEGV, stall);
@@ -42,17 +44,16 @@ int main(int argc, char **argv)
 	used(malloc(BLOCK_BYTES));
 	block = by_stalled_realloc();
 	header_page = block - 1 - (uintptr_t)(block - 1) % PAGE;
-	sem_init(&has_stalled, 0, 0);
-	sem_init(&may_go_on, 0, 0);
+	socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
 	mprotect(header_page, PAGE, PROT_NONE);
 	pthread_create(&thread, NULL, reallocate, block);
-	sem_wait(&has_stalled);
-	if (argc > 1 && !dlopen(argv[1], RTLD_NOW))
+	if (read(ends[0], &byte, 1) != 1 || (argc > 1 && !dlopen(argv[1], RTLD_NOW)))
 		return 1;
 	say("STALLED");
 	await_line();
 	mprotect(header_page, PAGE, PROT_READ | PROT_WRITE);
-	sem_post(&may_go_on);
+	if (write(ends[0], &byte, 1) != 1)
+		return 1;
 	pthread_join(thread, NULL);
 	say("DONE");
 	await_line();
