@@ -49,9 +49,11 @@ def test_it_is_traced_from_its_start_and_owns_stdin_and_stdout(tmp_path):
     program = PROGRAMS / "every_function"
     result = run_memtrace("--exact", "--json", "--", program, input="\n\n", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (0, "READY\nDONE\n")
-    stacks = json.loads(result.stderr.splitlines()[-1])["outstanding"]
+    report = json.loads(result.stderr.splitlines()[-1])
+    stacks = report["outstanding"]
+    functions = [[frame["function"] for frame in stack["frames"]] for stack in stacks]
     # The first thing that it does is to print, which allocates the buffer of stdout.
-    assert any("say" in [frame["function"] for frame in stack["frames"]] for stack in stacks)
+    assert any("say" in names for names in functions), str([report["dropped"], functions])
     assert stacks[0]["bytes"] == 200 * 700000
 
 
