@@ -27,9 +27,25 @@ static __always_inline int scratch_claim(void)
 	return -1;
 }
 
+/*
+ * A large frame can span pages that were never touched, and one of those fails a whole read. Here
+ * it reads as zeros, which is no return address. The last page may end beyond the room.
+ */
+static __always_inline void copy_by_pages(__u8 *copy, __u64 from, __u64 bytes, const __u64 room)
+{
+	__u64 first = PAGE_BYTES - from % PAGE_BYTES;
+
+	/* Or clang makes a negative offset of it, which older verifiers refuse. */
+	asm volatile("" : "+r"(first));
+	bpf_probe_read_user(copy, first, (void *)from);
+	for (__u64 at = 0; at < room && first + at < bytes; at += PAGE_BYTES)
+		bpf_probe_read_user(copy + first + at, PAGE_BYTES, (void *)(from + first + at));
+}
+
 static __always_inline int send_copy(const struct stack_event *event, __u64 bytes, const __u64 room)
 {
-	struct stack_event *out = bpf_ringbuf_reserve(&events, sizeof(*event) + room, 0);
+	const __u64 spare = room > PAGE_BYTES ? PAGE_BYTES : 0;
+	struct stack_event *out = bpf_ringbuf_reserve(&events, sizeof(*event) + room + spare, 0);
 
 	if (!out)
 		return -1;
@@ -38,7 +54,9 @@ static __always_inline int send_copy(const struct stack_event *event, __u64 byte
 	asm volatile("" : "+r"(bytes));
 	if (bytes > room)
 		bytes = room;
-	out->copy_bytes = bpf_probe_read_user(out + 1, bytes, (void *)event->regs.sp) ? 0 : bytes;
+	out->copy_bytes = bytes;
+	if (bpf_probe_read_user(out + 1, bytes, (void *)event->regs.sp) && spare)
+		copy_by_pages((__u8 *)(out + 1), event->regs.sp, bytes, room);
 	bpf_ringbuf_submit(out, 0);
 	return 0;
 }

@@ -98,6 +98,13 @@ def test_a_stack_that_cannot_be_finished_keeps_its_line_and_is_marked(start, tra
     assert (stack["site"]["line"], stack["whole_stack"]) == (LINE, False)
 
 
+def test_untouched_pages_in_a_frame_cut_no_stack(start, trace):
+    tracer = trace(start(AWKWARD, "gap"), "--exact")
+    tracer.until(lambda report: report["overhead"]["lost_s"] and report["elapsed_s"] > 1.5)
+    stacks = [stack for stack in tracer.stop()["outstanding"] if stack["site"]["line"] == LINE]
+    assert {stack["whole_stack"] for stack in stacks} == {True}
+
+
 def test_deep_python_recursion_is_marked(start, trace):
     stack = heaviest(trace, start(sys.executable, "-c", KEEPER, 900))
     assert (stack["site"]["function"], stack["whole_stack"]) == ("descend", False)

@@ -1,4 +1,4 @@
-/* Leaks from an awkward place: awkward headless|jit|deep */
+/* Leaks from an awkward place: awkward headless|jit|deep|gap */
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -30,6 +30,16 @@ static void through_jit(void)
 	code(BLOCK_BYTES, leak);
 }
 
+/* The pages of a large buffer are not there until they are used, and BPF cannot fault them in. */
+static SITE void below_a_gap(void)
+{
+	char buffer[60000];
+
+	used(buffer);
+	descend(3);
+	used(buffer);
+}
+
 static void *run(void *how)
 {
 	double start_s = now_s();
@@ -39,6 +49,8 @@ static void *run(void *how)
 		for (; made < 20 * (now_s() - start_s); made++) {
 			if (!strcmp(how, "jit"))
 				through_jit();
+			else if (!strcmp(how, "gap"))
+				below_a_gap();
 			else
 				descend(strcmp(how, "deep") ? 0 : 5000);
 		}
