@@ -1,9 +1,11 @@
 """No harm over many attaches, and no creep in the agent. `make soak` runs them at full length."""
 
+import contextlib
 import os
 import random
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 from fleet import matching
@@ -17,6 +19,14 @@ CHURN_S, PROCESSES = (1800, 10_000) if IS_FULL else (20, 200)
 SEEDS = 4
 
 
+def open_files(pid):
+    names = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            names.append(os.readlink(descriptor))
+    return names
+
+
 def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
     def settled():
         wait_until(
@@ -28,15 +38,16 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
         return wait_until(levels_at_rest, "the parent to rest", 1)
 
     def levels_at_rest():
-        """Probes take descriptors, and may come at any moment."""
+        """Probes may come at any moment, and dead children stay until the job's next sample."""
         before = [len(node.logged(name, pid=parent.pid)) for name in ["probes_on", "probes_off"]]
         time.sleep(2)
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
-        descriptors = min(len(os.listdir(f"/proc/{node.pid}/fd")) for _ in range(20))
-        levels = memory_mib(node.pid), descriptors, entries
+        descriptors = min((open_files(node.pid) for _ in range(20)), key=len)
+        levels = memory_mib(node.pid), len(descriptors), entries
+        processes = sum(name.endswith("/statm") for name in descriptors)
         time.sleep(2)
         wakes = len(node.logged("probes_on", pid=parent.pid))
-        return before == [wakes, wakes] and entries == 2 and levels
+        return before == [wakes, wakes] and entries == processes == 2 and levels
 
     def churn(count, seconds):
         """Half are jobs of their own, some of which crash, and half are one job's children."""

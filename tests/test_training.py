@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import score
-from harness import JOBS, ROOT, marked_line
+from harness import JOBS, ROOT, marked_line, summary
 
 
 def begin(start, trace, tmp_path, name):
@@ -39,4 +39,4 @@ def test_a_stack_from_inside_a_blas_kernel_is_whole(start, trace):
 def test_a_healthy_job_is_never_called_growing(start, trace, tmp_path, name):
     _, tracer = begin(start, trace, tmp_path, name)
     report = tracer.until(lambda r: r["verdict"] != "undecided")
-    assert (report["verdict"], report["findings"]) == ("steady", [])
+    assert (report["verdict"], report["findings"]) == ("steady", []), summary(report)
