@@ -388,6 +388,27 @@ TEST(a_rise_within_the_heaps_own_swings_needs_a_minute)
 	assert_int_equal(verdict_under_teeth(10e6, 30), VERDICT_GROWING);
 }
 
+/* A job that speeds up on a busy machine. Each peak is higher, and no census meets one. */
+TEST(peaks_between_the_censuses_are_swings_too)
+{
+	static const double used_mb[] = {153, 149, 156, 156, 166, 163},
+			    free_mb[] = {16, 9, 13, 28, 14, 26};
+	g_autoptr(GPtrArray) samples = history__new();
+
+	for (int i = 0; i < 60; i++) {
+		struct sample *sample = sample_at(&(struct story){.other_per_s = 1e6}, i / 2.0);
+		struct heap_counts *heap = sample__root(sample)->heap;
+		struct report *report;
+
+		heap->used_bytes[CLASS] = (int64_t)(1e6 * used_mb[i / 10]);
+		heap->free_bytes = (int64_t)(1e6 * free_mb[i / 10]);
+		history__add(samples, i % 10 ? without_census(sample) : sample);
+		report = analysis__run(samples);
+		assert_int_not_equal(report->verdict, VERDICT_GROWING);
+		report__free(report);
+	}
+}
+
 TEST(a_long_history_stays_bounded_and_keeps_its_start)
 {
 	struct report *report = tell(&(struct story){2e3, .noise_bytes = 1e7}, 5000);
@@ -405,6 +426,7 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(only_growth_that_is_mostly_unexplained_calls_for_more_samples),
           CASE(a_heap_that_kept_segments_pin_is_referred_to_their_finding),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
+          CASE(peaks_between_the_censuses_are_swings_too),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),

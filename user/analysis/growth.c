@@ -125,21 +125,31 @@ static void find_drift(const struct censuses *all, struct growth *growth)
 	trend__spark(all->points, all->count, heap->trend.span_s, heap->spark);
 }
 
-static double find_swing(const struct censuses *all)
+static double recent_fall(const struct censuses *all)
 {
 	double high = 0, deepest = 0;
 
 	for (size_t i = 0; i < all->count; i++) {
-		double used = 0;
-
 		if (all->points[i].at_s < all->points[all->count - 1].at_s - DEFAULT_SPAN_S)
 			continue;
-		for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
-			used += (double)all->heaps[i]->used_bytes[index];
-		high = fmax(high, used);
-		deepest = fmax(deepest, high - used);
+		high = fmax(high, all->points[i].bytes);
+		deepest = fmax(deepest, high - all->points[i].bytes);
 	}
 	return deepest;
+}
+
+/* A peak that comes between two censuses shows only in the free chunks that it leaves. */
+static void find_swing(const struct censuses *all, struct growth *growth)
+{
+	for (size_t i = 0; i < all->count; i++) {
+		all->points[i].bytes = 0;
+		for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
+			all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
+	}
+	growth->swing_bytes = recent_fall(all);
+	for (size_t i = 0; i < all->count; i++)
+		all->points[i].bytes = (double)all->heaps[i]->free_bytes;
+	growth->swing_bytes += recent_fall(all);
 }
 
 static void find_moving(const struct censuses *all, struct growth *growth)
@@ -188,7 +198,7 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	find_rests(&all, growth);
 	find_drift(&all, growth);
 	find_moving(&all, growth);
-	growth->swing_bytes = find_swing(&all);
+	find_swing(&all, growth);
 	for (size_t i = 0; i < all.count; i++)
 		all.points[i].bytes = (double)all.heaps[i]->free_bytes;
 	growth->free = rise_of(growth, all.points, all.count, MIB);

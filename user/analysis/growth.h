@@ -23,7 +23,7 @@ struct growth {
 	/* The sizes that have gained much over the last few censuses, be that a trend or not. */
 	bool is_moving[SIZE_CLASSES];
 	double shrinking_bytes_per_s;
-	double swing_bytes; /* the deepest recent fall of the chunks in use */
+	double swing_bytes; /* the deepest recent falls of the used and of the free chunks */
 	double observed_s, least_span_s;
 };
 

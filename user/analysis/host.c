@@ -7,6 +7,8 @@
 /* Resident memory creeps for a while in healthy jobs too, so by itself it needs more evidence. */
 #define LEAST_HOST_BYTES (8 * MIB)
 #define PEAKS_SPAN_S     60.0
+/* A few censuses find a cycle halfway up, on average. */
+#define UNSEEN_SWING 2.0
 
 struct host {
 	struct inquiry *inquiry;
@@ -322,7 +324,7 @@ static bool may_be_higher_peaks(const struct host *host)
 		swing_bytes += study->growth.swing_bytes;
 	return host->trend.span_s < PEAKS_SPAN_S && !host->inquiry->report->is_near_limit &&
 	       !host->inquiry->report->death &&
-	       host->trend.bytes_per_s * host->trend.span_s < swing_bytes;
+	       host->trend.bytes_per_s * host->trend.span_s < UNSEEN_SWING * swing_bytes;
 }
 
 /* Where a sample has the mean since the last one, that stands in for its single reading. */
