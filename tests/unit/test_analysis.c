@@ -362,14 +362,15 @@ TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
 	assert_in_range(found, 297, 300);
 }
 
-static enum verdict verdict_under_teeth(double tooth_bytes, double seconds)
+static enum verdict verdict_under_teeth(const struct story *story, double tooth_bytes,
+                                        double seconds)
 {
 	g_autoptr(GPtrArray) samples = history__new();
 	struct report *report;
 	enum verdict verdict;
 
 	for (int i = 0; i < 2 * seconds; i++) {
-		struct sample *sample = sample_at(&(struct story){.other_per_s = 1.5e6}, i / 2.0);
+		struct sample *sample = sample_at(story, i / 2.0);
 
 		sample__root(sample)->heap->used_bytes[CLASS] =
 			(int64_t)(tooth_bytes * (i % 6) / 5);
@@ -383,9 +384,13 @@ static enum verdict verdict_under_teeth(double tooth_bytes, double seconds)
 
 TEST(a_rise_within_the_heaps_own_swings_needs_a_minute)
 {
-	assert_int_equal(verdict_under_teeth(80e6, 30), VERDICT_STEADY);
-	assert_int_equal(verdict_under_teeth(80e6, 70), VERDICT_GROWING);
-	assert_int_equal(verdict_under_teeth(10e6, 30), VERDICT_GROWING);
+	const struct story stories[] = {{.other_per_s = 1.5e6}, {.free_per_s = 1.5e6}};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(stories); i++) {
+		assert_int_equal(verdict_under_teeth(&stories[i], 80e6, 30), VERDICT_STEADY);
+		assert_int_equal(verdict_under_teeth(&stories[i], 80e6, 70), VERDICT_GROWING);
+		assert_int_equal(verdict_under_teeth(&stories[i], 10e6, 30), VERDICT_GROWING);
+	}
 }
 
 /* A job that speeds up on a busy machine. Each peak is higher, and no census meets one. */

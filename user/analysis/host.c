@@ -376,8 +376,9 @@ void host__examine(struct inquiry *inquiry)
 	spare_per_s = host.spare_per_s;
 	add_copied(&host);
 	add_resident_kinds(&host);
-	/* Only the ledger says so, and nothing has been found. */
-	if (!host.largest_per_s && host.spare_per_s == spare_per_s && may_be_higher_peaks(&host))
+	/* Only the ledger says so, and nothing has been found but the room that a peak leaves. */
+	if (!host.largest_per_s && spare_per_s - host.spare_per_s < host.retained_per_s + 1 &&
+	    may_be_higher_peaks(&host))
 		resource->is_growing = false;
 
 	if (host.trend.levels_off)
