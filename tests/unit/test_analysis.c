@@ -414,6 +414,27 @@ TEST(peaks_between_the_censuses_are_swings_too)
 	}
 }
 
+/* Blocks that a job frees every 3 s, counted while it sped up. */
+TEST(a_short_ragged_rise_without_a_stack_is_not_growth)
+{
+	static const struct point censuses[] = {
+		{0.7, 4},  {4.3, 4},  {5.2, 4},   {5.9, 5},   {6.7, 7},   {7.4, 17},  {8.2, 25},
+		{8.9, 35}, {9.6, 20}, {10.1, 31}, {10.9, 49}, {11.6, 67}, {12.1, 74}, {14.7, 62}};
+	g_autoptr(GPtrArray) samples = history__new();
+	struct report *report;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(censuses); i++) {
+		struct sample *sample = sample_at(&(struct story){0}, censuses[i].at_s);
+
+		sample__root(sample)->heap->used_bytes[CLASS] =
+			(int64_t)(censuses[i].bytes * 256 * KIB);
+		history__add(samples, sample);
+	}
+	report = analysis__run(samples);
+	assert_int_equal(report->verdict, VERDICT_UNDECIDED);
+	report__free(report);
+}
+
 TEST(a_long_history_stays_bounded_and_keeps_its_start)
 {
 	struct report *report = tell(&(struct story){2e3, .noise_bytes = 1e7}, 5000);
@@ -432,6 +453,7 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(a_heap_that_kept_segments_pin_is_referred_to_their_finding),
           CASE(a_survivor_is_not_growth), CASE(a_rise_within_the_heaps_own_swings_needs_a_minute),
           CASE(peaks_between_the_censuses_are_swings_too),
+          CASE(a_short_ragged_rise_without_a_stack_is_not_growth),
           CASE(a_replaced_block_is_found_though_it_is_often_there_twice),
           CASE(a_stack_is_not_blamed_for_far_more_than_it_kept),
           CASE(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another),

@@ -59,10 +59,12 @@ static struct totals live_totals(const struct study *study, double least_span_s,
 		const struct trend *trend = &growth->accounts[i].trend;
 		bool is_few = trend->bytes_per_s * trend->span_s <
 		              FEW_BLOCKS * (double)size_class_min_bytes(i);
+		/* It may be a few teeth of a cycle that is speeding up. */
+		bool is_ragged = !trend->is_sharp && trend->span_s < 2 * least_span_s;
+		bool needs_window = (is_few || is_ragged) && !is_lenient;
 
 		add_rise(&totals, trend,
-		         trend->bytes_per_s -
-		                 (is_few && !is_lenient ? study->missing_bytes_per_s[i] : 0));
+		         trend->bytes_per_s - (needs_window ? study->missing_bytes_per_s[i] : 0));
 	}
 	for (int band = 0; band < BANDS; band++) {
 		const struct trend *trend = &growth->rests[band].trend;
