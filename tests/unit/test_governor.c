@@ -2,6 +2,7 @@
 #include "unit.h"
 
 #include "probe/window.h"
+#include "trace/stopwatch.h"
 
 #define TICK_S 0.01
 
@@ -115,7 +116,25 @@ TEST(the_next_burst_is_foreseen)
 	            forecast.latest_s > 15);
 }
 
-RUN_TESTS(CASE(spending_stays_inside_the_budget_and_the_reserve),
+TEST(a_wait_that_is_reported_late_ends_no_lease)
+{
+	struct stopwatch stopwatch = {0};
+	struct lease lease = lease__start(0.3, 0.02);
+	double running_s = 0;
+
+	/* The job waits for four laps of ten, and the kernel says so in the fifth. */
+	for (int lap = 0; lap < 100; lap++) {
+		double own_s = stopwatch__count(&stopwatch, 0.05, lap % 10 == 4 ? 0.2 : 0);
+
+		lease__update(&lease, own_s, 0.001);
+		running_s += own_s;
+	}
+	assert_true(lease.is_held);
+	assert_near(running_s, 3, 1e-6);
+}
+
+RUN_TESTS(CASE(a_wait_that_is_reported_late_ends_no_lease),
+          CASE(spending_stays_inside_the_budget_and_the_reserve),
           CASE(the_reserve_is_only_for_what_is_unexplained),
           CASE(a_lease_ends_when_it_costs_more_than_it_earns),
           CASE(the_savings_of_leases_do_not_multiply_with_the_processes),

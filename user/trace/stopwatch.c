@@ -30,12 +30,21 @@ struct stopwatch stopwatch__start(const struct tree *tree)
 	return stopwatch;
 }
 
+double stopwatch__count(struct stopwatch *stopwatch, double passed_s, double waited_s)
+{
+	double running_s = passed_s - waited_s - stopwatch->owed_s;
+
+	stopwatch->owed_s = fmax(-running_s, 0);
+	return fmax(running_s, 0);
+}
+
 double stopwatch__lap(struct stopwatch *stopwatch, const struct tree *tree, double now)
 {
 	const struct tracee *busiest = tree__find(tree, stopwatch->generation);
 	double waited_s = fmax(busiest ? process__cpu_times(busiest->process).waited_s : 0,
 	                       stopwatch->waited_s);
-	double running_s = now - stopwatch->read_s - (waited_s - stopwatch->waited_s);
+	double running_s = stopwatch__count(stopwatch, now - stopwatch->read_s,
+	                                    waited_s - stopwatch->waited_s);
 
 	stopwatch->read_s = now;
 	stopwatch->waited_s = waited_s;

@@ -6,11 +6,11 @@
 struct stopwatch {
 	uint32_t generation; /* of that process */
 	double read_s, waited_s, choice_due_s;
+	double owed_s; /* waits that were longer than the lap in which they were reported */
 };
 
 struct stopwatch stopwatch__start(const struct tree *tree);
-/*
- * Returns the running time since the last call. The kernel adds a wait only when it ends, so one
- * lap may be negative while the sum is right.
- */
+/* Returns the running time since the last call. */
 double stopwatch__lap(struct stopwatch *stopwatch, const struct tree *tree, double now);
+/* The kernel reports a wait when it is over, so the later laps pay for it. None is negative. */
+double stopwatch__count(struct stopwatch *stopwatch, double passed_s, double waited_s);
