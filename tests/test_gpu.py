@@ -46,7 +46,7 @@ def check_tensors(finding, mark, resource="gpu:1"):
 @pytest.mark.parametrize("case, mark", [("loss", "loss"), ("folds", "model")])
 def test_kept_tensors_are_named_at_their_rate(begin, case, mark):
     target, tracer = begin(case)
-    report = tracer.until(lambda r: on_gpus(r) and r["elapsed_s"] > 18)
+    report = tracer.until(lambda r: on_gpus(r) and not r["waiting_for"] and r["elapsed_s"] > 18)
 
     check_tensors(on_gpus(report)[0], mark)
     assert on_gpus(report)[0]["bytes_per_s"] == pytest.approx(allocated_per_s(target), rel=0.3)
@@ -73,7 +73,7 @@ def test_a_fragmenting_loop_is_retained(begin):
 @stand_in_only
 def test_two_devices_are_kept_apart(begin):
     _, tracer = begin("two", CUDA_VISIBLE_DEVICES="3,2")
-    second, loss = on_gpus(tracer.until(lambda r: len(on_gpus(r)) > 1))
+    second, loss = on_gpus(tracer.until(lambda r: len(on_gpus(r)) > 1) and not r["waiting_for"])
     check_tensors(second, "second", "gpu:3")
     check_tensors(loss, "loss", "gpu:2")
     assert second["bytes_per_s"] / loss["bytes_per_s"] == pytest.approx(32768 / 512, rel=0.3)

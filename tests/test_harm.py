@@ -1,8 +1,10 @@
 """The target is left as it was found."""
 
+import json
 import re
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -16,11 +18,20 @@ LASTING_PROBES = 3
     "links", ["session", "multi", pytest.param("perf", marks=pytest.mark.core)]
 )
 def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
+    def kill_in_a_window():
+        """The first window may pass between two looks, and the next is a minute away."""
+        tracer = trace(target, "--links", links)
+        tracer.until(lambda report: report["elapsed_s"] > 2)
+        while not (is_open := target.patched_bytes() > LASTING_PROBES + 4):
+            assert tracer.is_running()
+            if any(json.loads(line)["elapsed_s"] > 20 for line in tracer.said()):
+                break
+            time.sleep(0.005)
+        tracer.kill()
+        return is_open
+
     target = start(PROGRAMS / "leaker", 3000, 300, "busy")
-    tracer = trace(target, "--links", links)
-    tracer.until(lambda report: report["elapsed_s"] > 2)
-    wait_until(lambda: target.patched_bytes() > LASTING_PROBES + 4, "a window")
-    tracer.kill()
+    wait_until(kill_in_a_window, "a window")
     wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
     assert target.patched_bytes("/ld-linux") == 0
     assert target.is_running()
