@@ -73,7 +73,7 @@ def test_a_fragmenting_loop_is_retained(begin):
 @stand_in_only
 def test_two_devices_are_kept_apart(begin):
     _, tracer = begin("two", CUDA_VISIBLE_DEVICES="3,2")
-    second, loss = on_gpus(tracer.until(lambda r: len(on_gpus(r)) > 1) and not r["waiting_for"])
+    second, loss = on_gpus(tracer.until(lambda r: len(on_gpus(r)) > 1 and not r["waiting_for"]))
     check_tensors(second, "second", "gpu:3")
     check_tensors(loss, "loss", "gpu:2")
     assert second["bytes_per_s"] / loss["bytes_per_s"] == pytest.approx(32768 / 512, rel=0.3)
