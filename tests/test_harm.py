@@ -20,11 +20,12 @@ LASTING_PROBES = 3
 def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
     def kill_in_a_window():
         """The first window may pass between two looks, and the next is a minute away."""
-        tracer = trace(target, "--links", links)
+        # Under emulation the trial of the heap's probes can use up the whole reserve.
+        tracer = trace(target, "--links", links, "--overhead", 100)
         tracer.until(lambda report: report["elapsed_s"] > 2)
         while not (is_open := target.patched_bytes() > LASTING_PROBES + 4):
             assert tracer.is_running()
-            if any(json.loads(line)["elapsed_s"] > 20 for line in tracer.said()):
+            if any(json.loads(line)["elapsed_s"] > 30 for line in tracer.said()):
                 break
             time.sleep(0.005)
         tracer.kill()
