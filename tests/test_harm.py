@@ -27,11 +27,12 @@ def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
             assert tracer.is_running()
             if any(json.loads(line)["elapsed_s"] > 30 for line in tracer.said()):
                 break
-            time.sleep(0.005)
+            time.sleep(0.05)
         tracer.kill()
         return is_open
 
-    target = start(PROGRAMS / "leaker", 3000, 300, "busy")
+    # Few blocks, or the censuses of a crowded guest would be too rare to ask for a window.
+    target = start(PROGRAMS / "leaker", 30000, 30, "busy")
     wait_until(kill_in_a_window, "a window")
     wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
     assert target.patched_bytes("/ld-linux") == 0
