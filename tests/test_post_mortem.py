@@ -75,9 +75,17 @@ def test_a_spike_is_reported_as_one(start, trace, limited, tmp_path):
 )
 def test_a_machine_wide_oom_kill(start, trace, tmp_path):
     first = ["choom", "-n", 1000, "--"]
-    tracer = trace(start(*first, PROGRAMS / "leaker", MIB, 2))
+    tracer = trace(victim := start(*first, PROGRAMS / "leaker", MIB, 2))
     tracer.until_explained()
-    start(PROGRAMS / "leaker", 4 * MIB, 25)
+    with open("/proc/sysrq-trigger", "wb", buffering=0) as trigger:
+        hog = start(PROGRAMS / "leaker", 4 * MIB, 25)
+        try:
+            victim.process.wait(20)
+        except subprocess.TimeoutExpired:
+            # A full guest may reread its programs for minutes before it calls the OOM killer.
+            trigger.write(b"f")
+            victim.process.wait()
+    hog.kill()
     report = dump_of(tracer, tmp_path)
     assert report["post_mortem"]["death"]["end"] == "machine-oom"
     assert [f["site"]["function"] for f in report["findings"][:1]] == ["leak"], summary(report)
