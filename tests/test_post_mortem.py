@@ -40,6 +40,7 @@ def test_an_oom_kill_names_the_line(
     assert end["death"]["limit_bytes"] == pytest.approx(limit, abs=4096)
     assert (end["death"]["pid"] == target.pid) == (where == "main")
     assert "OOM-killed" in end["summary"]
+    assert report["findings"], summary(report)
     assert report["findings"][0]["site"]["line"] == marked_line(DOOMED), summary(report)
     print(f"killed after {end['death']['at_s']} s")
 
@@ -84,7 +85,7 @@ def test_a_machine_wide_oom_kill(start, trace, tmp_path):
         except subprocess.TimeoutExpired:
             # A full guest may reread its programs for minutes before it calls the OOM killer.
             trigger.write(b"f")
-            victim.process.wait()
+            victim.process.wait(300)
     hog.kill()
     report = dump_of(tracer, tmp_path)
     assert report["post_mortem"]["death"]["end"] == "machine-oom"

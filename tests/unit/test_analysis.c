@@ -445,7 +445,37 @@ TEST(a_long_history_stays_bounded_and_keeps_its_start)
 	report__free(report);
 }
 
-RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
+TEST(an_oom_kill_after_few_censuses_keeps_its_line)
+{
+	static const double times_s[] = {0.4, 1, 1.3, 1.7, 1.8, 1.9, 2, 2.4, 3.9, 4, 4.5, 5.6};
+	g_autofree struct stack *a = new_stack(1);
+	struct story story = {9e7, .stacks = {a}, .seen_per_s = {1.4e8}};
+
+	for (size_t count = 9; count <= G_N_ELEMENTS(times_s); count++) {
+		struct death death = {.at_s = times_s[count - 1], .pid = 7, .end = END_CGROUP_OOM};
+		struct report *report;
+
+		g_clear_pointer(&history, g_ptr_array_unref);
+		history = history__new();
+		for (size_t i = 0; i < count; i++) {
+			struct sample *sample = sample_at(&story, times_s[i]);
+
+			g_array_append_vals(sample->deaths, &death, i + 1 == count);
+			history__add(history,
+			             i == 0 || i == 7 || i == 8 ? sample : without_census(sample));
+		}
+		report = analysis__run(history);
+		assert_int_equal(report->cause, CAUSE_GROWTH);
+		assert_int_equal(report->findings->len, 1);
+		assert_ptr_equal(g_array_index(report->findings, struct finding, 0).stack, a);
+		assert_near(g_array_index(report->findings, struct finding, 0).bytes_per_s, 9e7,
+		            0.01);
+		report__free(report);
+	}
+}
+
+RUN_TESTS(CASE(an_oom_kill_after_few_censuses_keeps_its_line),
+          CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
           CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),
           CASE(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate),

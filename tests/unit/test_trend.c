@@ -144,7 +144,37 @@ TEST(a_bulge_weighs_by_its_length_and_not_by_its_samples)
 	assert_near(trend__noisy_slope(points, count, 30), 3e6, 0.01);
 }
 
-RUN_TESTS(CASE(a_bulge_weighs_by_its_length_and_not_by_its_samples),
+/* Some points over 5 s, at uneven times of which one is near the middle. */
+static struct trend glimpse(struct shape shape)
+{
+	size_t count = (size_t)g_random_int_range(3, 16);
+	double times[16] = {0, 5, g_random_double_range(1.5, 3.5)};
+	struct point points[16];
+
+	for (size_t i = 3; i < count; i++)
+		times[i] = g_random_double_range(0, 5);
+	qsort(times, count, sizeof(*times), compare_doubles);
+	for (size_t i = 0; i < count; i++)
+		points[i] = (struct point){times[i], bytes_at(&shape, times[i], 0)};
+	return trend__find_in_haste(points, count, 128 * KIB);
+}
+
+TEST(in_haste_a_few_points_on_a_line_rise_and_a_step_does_not)
+{
+	for (int round = 0; round < ROUNDS; round++) {
+		double rate = g_random_double_range(1e7, 1e9);
+
+		assert_near(glimpse((struct shape){rate, .noise_bytes = rate / 20}).bytes_per_s,
+		            rate, 0.05);
+		assert_false(
+			glimpse((struct shape){rate, .step_s = g_random_double_range(2.6, 4.9)})
+				.is_rising);
+		assert_false(glimpse((struct shape){.noise_bytes = 4 * MIB}).is_rising);
+	}
+}
+
+RUN_TESTS(CASE(in_haste_a_few_points_on_a_line_rise_and_a_step_does_not),
+          CASE(a_bulge_weighs_by_its_length_and_not_by_its_samples),
           CASE(a_warming_cache_levels_off_and_a_leak_does_not), CASE(a_line_gives_its_rate),
           CASE(steps_give_their_mean_rate), CASE(a_rising_floor_is_found_under_a_sawtooth),
           CASE(slow_growth_is_found_in_minutes), CASE(noise_and_short_cycles_never_rise),

@@ -18,12 +18,23 @@ int growth__band(size_t account)
 	return account < LINEAR_CLASSES ? 0 : size_class_min_bytes(account) < 65536 ? 1 : 2;
 }
 
+struct trend growth__trend(const struct point *points, size_t count, double least_rise_bytes,
+                           double least_span_s)
+{
+	struct trend trend = least_span_s <= TREND_HASTY_SPAN_S
+	                             ? trend__find_in_haste(points, count, least_rise_bytes)
+	                             : trend__find(points, count, least_rise_bytes);
+
+	return trend.span_s < least_span_s ? (struct trend){0} : trend;
+}
+
 static struct rise rise_of(const struct growth *growth, const struct point *points, size_t count,
                            double least_rise_bytes)
 {
-	struct rise rise = {.trend = trend__find(points, count, least_rise_bytes)};
+	struct rise rise = {
+		.trend = growth__trend(points, count, least_rise_bytes, growth->least_span_s)};
 
-	if (!count || !rise.trend.is_rising || rise.trend.span_s < growth->least_span_s)
+	if (!count || !rise.trend.is_rising)
 		return (struct rise){0};
 	rise.gained_bytes = fmax(points[count - 1].bytes - points[0].bytes, 0);
 	trend__spark(points, count, rise.trend.span_s, rise.spark);
@@ -106,16 +117,23 @@ static void find_mapped_floor(const struct censuses *all, struct growth *growth)
 	}
 }
 
+static int64_t chunk_bytes(const struct heap_counts *heap)
+{
+	int64_t bytes = 0;
+
+	for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
+		bytes += heap->used_bytes[index];
+	return bytes;
+}
+
 static void find_drift(const struct censuses *all, struct growth *growth)
 {
 	struct rise *heap = &growth->heap;
 
-	for (size_t i = 0; i < all->count; i++) {
+	for (size_t i = 0; i < all->count; i++)
 		all->points[i].bytes =
-			(double)(all->heaps[i]->free_bytes + all->heaps[i]->skipped_bytes);
-		for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
-			all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
-	}
+			(double)(chunk_bytes(all->heaps[i]) + all->heaps[i]->free_bytes +
+		                 all->heaps[i]->skipped_bytes);
 	heap->trend.span_s =
 		fmin(DEFAULT_SPAN_S, all->points[all->count - 1].at_s - all->points[0].at_s);
 	heap->trend.bytes_per_s = trend__slope(all->points, all->count, heap->trend.span_s);
@@ -139,17 +157,15 @@ static double recent_fall(const struct censuses *all)
 }
 
 /* A peak that comes between two censuses shows only in the free chunks that it leaves. */
-static void find_swing(const struct censuses *all, struct growth *growth)
+static void find_free_and_swing(const struct censuses *all, struct growth *growth)
 {
-	for (size_t i = 0; i < all->count; i++) {
-		all->points[i].bytes = 0;
-		for (size_t index = MAPPED_CLASS + 1; index < SIZE_CLASSES; index++)
-			all->points[i].bytes += (double)all->heaps[i]->used_bytes[index];
-	}
+	for (size_t i = 0; i < all->count; i++)
+		all->points[i].bytes = (double)chunk_bytes(all->heaps[i]);
 	growth->swing_bytes = recent_fall(all);
 	for (size_t i = 0; i < all->count; i++)
 		all->points[i].bytes = (double)all->heaps[i]->free_bytes;
 	growth->swing_bytes += recent_fall(all);
+	growth->free = rise_of(growth, all->points, all->count, MIB);
 }
 
 static void find_moving(const struct censuses *all, struct growth *growth)
@@ -198,10 +214,7 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	find_rests(&all, growth);
 	find_drift(&all, growth);
 	find_moving(&all, growth);
-	find_swing(&all, growth);
-	for (size_t i = 0; i < all.count; i++)
-		all.points[i].bytes = (double)all.heaps[i]->free_bytes;
-	growth->free = rise_of(growth, all.points, all.count, MIB);
+	find_free_and_swing(&all, growth);
 	for (size_t i = 0; i < all.count; i++)
 		all.points[i].bytes = (double)all.heaps[i]->python_bytes;
 	growth->accounts[ACCOUNT_PYTHON] =

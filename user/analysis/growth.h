@@ -30,6 +30,9 @@ struct growth {
 /* Generation 0 stands for the job's own readings. */
 void growth__find(const GPtrArray *history, uint32_t generation, double least_span_s,
                   struct growth *growth);
+/* A rise of at least that span, or none. The shortest spans are those of haste. */
+struct trend growth__trend(const struct point *points, size_t count, double least_rise_bytes,
+                           double least_span_s);
 /* An account's readings over time, as struct point. */
 GArray *growth__series(const GPtrArray *history, uint32_t generation, uint32_t account);
 /* The job's host memory over time, with a point for each sample. */

@@ -364,9 +364,7 @@ void host__examine(struct inquiry *inquiry)
 	struct resource *resource = &host.resource;
 	double live_per_s, closed_per_s, spare_per_s;
 
-	host.trend = trend__find(points, history->len, LEAST_HOST_BYTES);
-	if (host.trend.span_s < inquiry->suspect_span_s)
-		host.trend = (struct trend){0};
+	host.trend = growth__trend(points, history->len, LEAST_HOST_BYTES, inquiry->suspect_span_s);
 	host.spare_per_s = host.bytes_per_s =
 		host.trend.is_rising ? host.trend.bytes_per_s : mean_slope(&host, DEFAULT_SPAN_S);
 	inquiry->is_suspect |= host.trend.is_rising;

@@ -15,6 +15,11 @@
 #define LEVELLING 0.65
 /* Over a shorter span, a rise must also pass every level that was ever seen before it. */
 #define LONG_SPAN_S 300.0
+/* A span is at least this part of the time observed, up to 20 s. */
+#define LEAST_SPAN_SHARE 0.6
+/* A few points count as a rise if it is this large, and they stray by less than this part of it. */
+#define LEAST_STRAIGHT_BYTES (8 * MIB)
+#define MOST_STRAYING        0.15
 
 struct series {
 	struct point points[MOST_POINTS];
@@ -302,7 +307,8 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 	    !could_rise(points, count, least_rise_bytes))
 		return best;
 	/* The longer a job has been seen not to grow, the more it takes to say that it does. */
-	span_s = CLAMP(0.6 * (points[count - 1].at_s - points[0].at_s), TREND_LEAST_SPAN_S, 20);
+	span_s = CLAMP(LEAST_SPAN_SHARE * (points[count - 1].at_s - points[0].at_s),
+	               TREND_LEAST_SPAN_S, 20);
 	while (first) {
 		struct trend trend;
 
@@ -320,6 +326,47 @@ struct trend trend__find(const struct point *points, size_t count, double least_
 	if (best.is_rising)
 		check_levelling(points, count, &best);
 	return best;
+}
+
+/* A single step is on the line too, unless some point is well away from both ends. */
+static bool is_straight(const struct point *points, size_t count, double least_rise_bytes)
+{
+	double span_s = points[count - 1].at_s - points[0].at_s,
+	       rise = points[count - 1].bytes - points[0].bytes;
+	bool has_middle = false;
+
+	if (rise < least_rise_bytes)
+		return false;
+	for (size_t i = 1; i + 1 < count; i++) {
+		double part = (points[i].at_s - points[0].at_s) / span_s;
+
+		if (fabs((points[i].bytes - points[0].bytes) / rise - part) > MOST_STRAYING)
+			return false;
+		has_middle |= fmin(part, 1 - part) > MOST_STRAYING;
+	}
+	return has_middle;
+}
+
+struct trend trend__find_in_haste(const struct point *points, size_t count, double least_rise_bytes)
+{
+	struct trend trend = trend__find(points, count, least_rise_bytes);
+
+	for (size_t first = 0; !trend.is_rising && count <= MOST_POINTS && first + 2 < count;
+	     first++) {
+		const struct point *last = &points[count - 1];
+		double span_s = last->at_s - points[first].at_s;
+
+		if (span_s <
+		    fmax(LEAST_SPAN_SHARE * (last->at_s - points[0].at_s), TREND_HASTY_SPAN_S))
+			break;
+		if (is_straight(points + first, count - first,
+		                fmax(least_rise_bytes, LEAST_STRAIGHT_BYTES)) &&
+		    passes_earlier_highs(points, first, span_s, last->bytes))
+			trend = (struct trend){.is_rising = true,
+			                       .span_s = span_s,
+			                       .bytes_per_s = trend__slope(points, count, span_s)};
+	}
+	return trend;
 }
 
 double trend__slope(const struct point *points, size_t count, double span_s)

@@ -32,6 +32,10 @@ struct trend {
 /* points are in order of time. A rise of less than least_rise_bytes within the span does not count.
  */
 struct trend trend__find(const struct point *points, size_t count, double least_rise_bytes);
+/* Near the limit, points may be few or far apart. Then a large rise in a straight line counts too.
+ */
+struct trend trend__find_in_haste(const struct point *points, size_t count,
+                                  double least_rise_bytes);
 
 /* The slope over the last span_s, whatever the shape. */
 double trend__slope(const struct point *points, size_t count, double span_s);

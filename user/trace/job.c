@@ -54,8 +54,10 @@ static void add_sample(struct job *job, struct sample *sample)
 	history__add(job->history, sample);
 	analyse(job);
 	job->grown_s = last_state__grown_s(job->report, job->grown_s);
-	job->sampler.is_near_limit = job->report->is_near_limit &&
-	                             governor__allowance_s(&job->steering.governor, NEED_MAJOR) > 0;
+	sampler__set_near_limit(&job->sampler,
+	                        job->report->is_near_limit &&
+	                                governor__allowance_s(&job->steering.governor, NEED_MAJOR) >
+	                                        0);
 	steering__follow(&job->steering, job->report);
 	array_for_each (struct resource, resource, job->report->resources)
 		if (resource__needs_samples(resource))

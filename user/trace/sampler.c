@@ -43,6 +43,14 @@ void sampler__open(struct sampler *sampler)
 	books__hurry(&sampler->books);
 }
 
+void sampler__set_near_limit(struct sampler *sampler, bool is_near_limit)
+{
+	/* The next census was put off at the pace of a job that had time. */
+	if (is_near_limit && !sampler->is_near_limit)
+		sampler->census_due_s = 0;
+	sampler->is_near_limit = is_near_limit;
+}
+
 static struct duties duties_of(const struct sampler *sampler, const struct tree *tree)
 {
 	enum stage stage = tree->is_resting                ? STAGE_RESTING

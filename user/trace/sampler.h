@@ -19,6 +19,7 @@ struct sample *sampler__work(struct sampler *sampler, struct tree *tree);
 /* Samples as closely as at the start for a while, unless that was done lately. */
 void sampler__hurry(struct sampler *sampler);
 bool sampler__is_hurried(const struct sampler *sampler);
+void sampler__set_near_limit(struct sampler *sampler, bool is_near_limit);
 /* Puts the next sample off, if this one and its analysis took long. */
 void sampler__pace(struct sampler *sampler, const struct tree *tree, double cpu_s);
 /* Starts over as at the attach. */
