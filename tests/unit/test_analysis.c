@@ -4,6 +4,7 @@
 #include "analysis/analysis.h"
 #include "analysis/findings.h"
 #include "record/history.h"
+#include "trace/last_state.h"
 
 #define CLASS 100
 
@@ -474,7 +475,46 @@ TEST(an_oom_kill_after_few_censuses_keeps_its_line)
 	}
 }
 
-RUN_TESTS(CASE(an_oom_kill_after_few_censuses_keeps_its_line),
+TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
+{
+	g_autofree struct stack *a = new_stack(1);
+	g_autoptr(GArray) deaths = array_of(struct death);
+
+	g_array_append_vals(deaths, &(struct death){.at_s = 60, .pid = 7, .end = END_CGROUP_OOM},
+	                    1);
+	for (int round = 0; round < 10; round++) {
+		double full_s = 3 + 2 * round;
+		struct story story = {3e9 / full_s, .stacks = {a}, .seen_per_s = {3e9 / full_s}};
+		struct growth_mark mark = {0};
+		struct sample *sample;
+		struct report *report;
+
+		g_clear_pointer(&history, g_ptr_array_unref);
+		history = history__new();
+		for (int i = 0; i < 120; i++) {
+			sample = sample_at(&story, fmin(i / 2.0, full_s));
+			sample->at_s = i / 2.0;
+			history__add(history, sample);
+			report = analysis__run(history);
+			last_state__mark_growth(report, &mark);
+			report__free(report);
+		}
+		last_state__skip_stall(history, deaths, mark.at_s);
+		sample = sample_at(&story, full_s);
+		last_state__keep(sample, history__latest(history));
+		g_array_append_vals(sample->deaths, deaths->data, 1);
+		history__add(history, sample);
+		report = analysis__run(history);
+		assert_int_equal(report->cause, CAUSE_GROWTH);
+		assert_int_equal(report->findings->len, 1);
+		assert_near(g_array_index(report->findings, struct finding, 0).bytes_per_s,
+		            story.live_per_s, 0.02);
+		report__free(report);
+	}
+}
+
+RUN_TESTS(CASE(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it),
+          CASE(an_oom_kill_after_few_censuses_keeps_its_line),
           CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),
           CASE(a_leak_that_fills_free_space_is_said_not_to_show_in_the_total),

@@ -26,7 +26,8 @@ struct job {
 	struct failure failure;
 	double failure_due_s;
 	GArray *deaths;
-	double dying_since_s, grown_s, warm_up_s;
+	struct growth_mark grown;
+	double dying_since_s, warm_up_s;
 	uint64_t samples;
 };
 
@@ -53,7 +54,7 @@ static void add_sample(struct job *job, struct sample *sample)
 	steering__add_mean(&job->steering, sample);
 	history__add(job->history, sample);
 	analyse(job);
-	job->grown_s = last_state__grown_s(job->report, job->grown_s);
+	last_state__mark_growth(job->report, &job->grown);
 	sampler__set_near_limit(&job->sampler,
 	                        job->report->is_near_limit &&
 	                                governor__allowance_s(&job->steering.governor, NEED_MAJOR) >
@@ -178,7 +179,7 @@ static struct sample *take_last_state(struct job *job)
 {
 	struct sample *sample = sampler__take(&job->sampler, &job->tree);
 
-	last_state__skip_stall(job->history, job->deaths, job->grown_s);
+	last_state__skip_stall(job->history, job->deaths, job->grown.at_s);
 	if (job->history->len)
 		last_state__keep(sample, history__latest(job->history));
 	sample->is_landmark = true;

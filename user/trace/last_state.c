@@ -12,6 +12,8 @@
 #define AFTERMATH_S        30.0
 #define TEARDOWN_S         3.0
 #define STALLED_ROOM_SHARE 0.1
+#define FULL_ROOM_SHARE    0.03
+#define STALLED_PACE       0.25
 
 static const volatile struct fate *fate_of(const struct tracee *tracee)
 {
@@ -123,13 +125,22 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 	}
 }
 
-double last_state__grown_s(const struct report *report, double grown_s)
+void last_state__mark_growth(const struct report *report, struct growth_mark *mark)
 {
-	const struct limit *limit = &report->latest->limit;
+	const struct sample *now = report->latest;
+	const struct resource *host = report__resource(report, -1);
+	double room_share =
+		now->limit.bytes ? (double)now->limit.room_bytes / (double)now->limit.bytes : 1;
+	/* A job may fill its room before there has been time for a verdict. */
+	bool has_grown = host->is_growing || (host->is_rising && room_share < FULL_ROOM_SHARE);
+	/* A trend outlives the growth by some seconds, in which its rate and its parts fade. */
+	bool keeps_pace = (double)MAX(now->host_bytes - mark->host_bytes, 0) >=
+	                  STALLED_PACE * host->growth_bytes_per_s * (now->at_s - mark->at_s);
 
-	if (report__resource(report, -1)->is_growing)
-		return report->latest->at_s;
-	return (double)limit->room_bytes < STALLED_ROOM_SHARE * (double)limit->bytes ? grown_s : 0;
+	if (room_share >= STALLED_ROOM_SHARE)
+		*mark = (struct growth_mark){0};
+	if (has_grown && (!mark->at_s || keeps_pace))
+		*mark = (struct growth_mark){now->at_s, now->host_bytes};
 }
 
 void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s)

@@ -4,6 +4,11 @@
 #include "analysis/report.h"
 #include "trace/tree.h"
 
+struct growth_mark {
+	double at_s;
+	int64_t host_bytes;
+};
+
 bool last_state__is_any_dying(const struct tree *tree);
 /* Appends the new ones that matter, the main process's only with is_final. Returns whether any. */
 bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s, GArray *deaths);
@@ -12,9 +17,9 @@ bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s
 void last_state__keep(struct sample *sample, const struct sample *last);
 /*
  * A job that has used up its room may thrash, and grow no more, long before it is killed. Given
- * each report and the last result, this returns when it last grew; 0 if it has had room since.
+ * each report, this marks when it last grew; at 0 if it has had room since.
  */
-double last_state__grown_s(const struct report *report, double grown_s);
+void last_state__mark_growth(const struct report *report, struct growth_mark *mark);
 /* After an OOM kill, drops the samples of such a stall. */
 void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s);
 
