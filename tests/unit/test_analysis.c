@@ -513,7 +513,44 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 	}
 }
 
-RUN_TESTS(CASE(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it),
+/* The heap of a job with a tiny leak gains 30 MB early on, in some steps, and 4 MB later. */
+static enum kind first_kind_after(int steps)
+{
+	g_autofree struct stack *a = new_stack(1);
+	struct story story = {1e4, .stacks = {a}, .seen_per_s = {1e4}};
+	struct report *report;
+	enum kind kind;
+
+	g_clear_pointer(&history, g_ptr_array_unref);
+	history = history__new();
+	for (int i = 0; i <= 60; i++) {
+		struct sample *sample = sample_at(&story, i / 2.0);
+		struct heap_counts *heap = sample__root(sample)->heap;
+
+		heap->used_bytes[CLASS] = 0;
+		heap->used_bytes[33] = 5000LL * i;
+		g_array_index(sample__root(sample)->survivors, struct holding, 0).account = 33;
+		heap->free_bytes =
+			MIN(i, 24) * steps / 24 * (30000000LL / steps) + (i > 57 ? 4000000 : 0);
+		sample->host_bytes += heap->free_bytes;
+		readings__add(sample__root(sample)->readings, ACCOUNT_ANONYMOUS, heap->free_bytes);
+		history__add(history, sample);
+	}
+	report = analysis__run(history);
+	assert_true(report->findings->len);
+	kind = g_array_index(report->findings, struct finding, 0).kind;
+	report__free(report);
+	return kind;
+}
+
+TEST(a_heap_that_climbs_unevenly_outranks_the_leak_that_pins_it_and_one_step_does_not)
+{
+	assert_int_equal(first_kind_after(12), KIND_RETAINED);
+	assert_int_equal(first_kind_after(1), KIND_LIVE);
+}
+
+RUN_TESTS(CASE(a_heap_that_climbs_unevenly_outranks_the_leak_that_pins_it_and_one_step_does_not),
+          CASE(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it),
           CASE(an_oom_kill_after_few_censuses_keeps_its_line),
           CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(the_census_gives_the_rate_and_the_survivors_the_shares),

@@ -9,6 +9,8 @@
 #define LEAST_PYTHON_RISE_BYTES (256 * KIB)
 #define MOVING_CENSUSES         8
 #define LONGEST_FLOOR_RUN       8
+#define STAIRS                  3
+#define LATE_SHARE              0.1
 #define LEAST_STALE_S           60
 
 int growth__band(size_t account)
@@ -126,6 +128,26 @@ static int64_t chunk_bytes(const struct heap_counts *heap)
 	return bytes;
 }
 
+/* Many small steps, of which one is recent, that add up to far more than the heap's swings. */
+static bool is_staircase(const struct censuses *all, const struct growth *growth)
+{
+	double now = all->points[all->count - 1].at_s, span_s = growth->heap.trend.span_s;
+	double high = all->points[0].bytes, climbed = 0, lately = 0, tallest = 0;
+
+	for (size_t i = 1; i < all->count; i++) {
+		double step = fmax(all->points[i].bytes - high, 0);
+
+		high += step;
+		if (all->points[i].at_s < now - span_s)
+			continue;
+		climbed += step;
+		lately += all->points[i].at_s > now - span_s / 2 ? step : 0;
+		tallest = fmax(tallest, step);
+	}
+	return climbed > STAIRS * fmax(tallest, growth->swing_bytes) &&
+	       lately > LATE_SHARE * climbed;
+}
+
 static void find_drift(const struct censuses *all, struct growth *growth)
 {
 	struct rise *heap = &growth->heap;
@@ -139,6 +161,7 @@ static void find_drift(const struct censuses *all, struct growth *growth)
 	heap->trend.bytes_per_s = trend__slope(all->points, all->count, heap->trend.span_s);
 	growth->has_drift_ended = trend__slope(all->points, all->count, heap->trend.span_s / 2) <
 	                          heap->trend.bytes_per_s / 4;
+	growth->is_drift_sure = is_staircase(all, growth);
 	heap->gained_bytes = heap->trend.bytes_per_s * heap->trend.span_s;
 	trend__spark(all->points, all->count, heap->trend.span_s, heap->spark);
 }
@@ -212,9 +235,9 @@ static void find_in_censuses(const GPtrArray *history, uint32_t generation, stru
 	find_classes(&all, growth);
 	find_mapped_floor(&all, growth);
 	find_rests(&all, growth);
-	find_drift(&all, growth);
 	find_moving(&all, growth);
 	find_free_and_swing(&all, growth);
+	find_drift(&all, growth);
 	for (size_t i = 0; i < all.count; i++)
 		all.points[i].bytes = (double)all.heaps[i]->python_bytes;
 	growth->accounts[ACCOUNT_PYTHON] =

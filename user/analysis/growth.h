@@ -20,6 +20,7 @@ struct growth {
 	struct rise free;     /* what glibc keeps */
 	struct rise heap;     /* the drift of its whole size, which need not be a sure rise */
 	bool has_drift_ended; /* it was a step, in the earlier half of its span */
+	bool is_drift_sure;   /* it is neither noise nor one step, however uneven its pace */
 	/* The sizes that have gained much over the last few censuses, be that a trend or not. */
 	bool is_moving[SIZE_CLASSES];
 	double shrinking_bytes_per_s;

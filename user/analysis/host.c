@@ -69,7 +69,7 @@ static double add_common(struct host *host, enum kind kind, const uint32_t *acco
 /*
  * Free chunks are resident only as far as the ledger has growth left over for them. Large
  * temporaries make them noisy, so they outrank what is sure only by more than their noise. If the
- * noise hides their rise, the heap's drift stands in.
+ * noise or an uneven pace hides their rise, the heap's drift stands in.
  */
 static double add_retained(struct host *host, const struct study *study)
 {
@@ -86,8 +86,9 @@ static double add_retained(struct host *host, const struct study *study)
 			bytes_per_s = fmin(bytes_per_s, modest_per_s);
 	} else {
 		free = &study->growth.heap;
-		bytes_per_s =
-			fmin(free->trend.bytes_per_s - study->chunk_bytes_per_s, modest_per_s);
+		bytes_per_s = free->trend.bytes_per_s - study->chunk_bytes_per_s;
+		if (!study->growth.is_drift_sure)
+			bytes_per_s = fmin(bytes_per_s, modest_per_s);
 		if (bytes_per_s * free->trend.span_s < LEAST_HOST_BYTES)
 			return 0;
 		/* One step is worth a finding only while it is much of the total's rate. */
