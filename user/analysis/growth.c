@@ -144,8 +144,10 @@ static bool is_staircase(const struct censuses *all, const struct growth *growth
 		lately += all->points[i].at_s > now - span_s / 2 ? step : 0;
 		tallest = fmax(tallest, step);
 	}
+	/* Another allocator may move the break too, and what it takes is no free chunk. */
 	return climbed > STAIRS * fmax(tallest, growth->swing_bytes) &&
-	       lately > LATE_SHARE * climbed;
+	       lately > LATE_SHARE * climbed &&
+	       (double)all->heaps[all->count - 1]->free_bytes > climbed / 2;
 }
 
 static void find_drift(const struct censuses *all, struct growth *growth)
