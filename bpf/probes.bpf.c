@@ -58,8 +58,7 @@ static __always_inline int on_entry(struct probe_process *process, __u64 cookie,
 }
 
 /* In a session, 1 declines the return probe. Other kinds of link must always get 0. */
-SEC("uprobe")
-int on_probe(struct pt_regs *regs)
+static __always_inline int handle_probe(struct pt_regs *regs)
 {
 	struct hit hit = {{regs->ip - 1, regs->sp + 8, regs->bp, regs->bx},
 	                  regs->di,
@@ -87,6 +86,20 @@ int on_probe(struct pt_regs *regs)
 	__sync_fetch_and_add(&process->usage[COOKIE_FUNCTION(cookie)].returns, 1);
 	on_return(process, cookie, &hit);
 	return use_sessions && !has_returned ? 1 : 0;
+}
+
+SEC("uprobe")
+int on_probe(struct pt_regs *regs)
+{
+	return handle_probe(regs);
+}
+
+/* A program serves one kind of link. This one is for multi links beside sessions. */
+SEC("uprobe")
+int on_plain_probe(struct pt_regs *regs)
+{
+	handle_probe(regs);
+	return 0;
 }
 
 /* A struct bpf_perf_event_data, whose layout is ABI. */

@@ -40,6 +40,17 @@ def test_its_own_operator_new_even_when_that_throws(start, trace, library):
     check_leak(target, trace(target), "new_leaker.cpp")
 
 
+@pytest.mark.parametrize("library", LIBRARIES[:2])
+def test_one_process_can_throw_while_another_is_traced_too(start, trace, library):
+    options = {"env": {**os.environ, "LD_PRELOAD": library}, "stderr": subprocess.DEVNULL}
+    targets = [start(PROGRAMS / "new_leaker", "throw", **options) for _ in range(2)]
+    tracers = [trace(target, "--exact") for target in targets]
+    tracers[-1].until(lambda report: report["final"] or report["elapsed_s"] > 2)
+    assert [target.is_running() for target in targets] == [True, True]
+    for tracer in tracers:
+        assert "keep" in [stack["site"]["function"] for stack in tracer.stop()["outstanding"]]
+
+
 def test_an_allocator_that_is_linked_in(start, trace, tmp_path):
     source = ROOT / "tests/programs/new_leaker.cpp"
     link = ["c++", "-O2", "-g", source, "-l:libjemalloc_pic.a", "-o", tmp_path / "program"]

@@ -77,6 +77,9 @@ static int load(struct kernel *kernel)
 	skeleton->rodata->ignores_victim = hazard__is_assumed("old-oom-tracepoint");
 	bpf_map__set_max_entries(skeleton->maps.processes, kernel->opts.max_processes);
 	link__prepare(skeleton->progs.on_probe, kernel->link_kind);
+	link__prepare(skeleton->progs.on_plain_probe, LINK_MULTI);
+	bpf_program__set_autoload(skeleton->progs.on_plain_probe,
+	                          kernel->link_kind == LINK_SESSION);
 	if (kernel->opts.is_exact)
 		bpf_map__set_max_entries(skeleton->maps.events, EXACT_RING_BYTES);
 	err = bpf_map__set_max_entries(skeleton->maps.blocks, kernel->opts.max_blocks)
@@ -200,11 +203,26 @@ volatile struct probe_process *kernel__slot(const struct kernel *kernel, int slo
 	return &kernel->slots[slot];
 }
 
+static bool needs_returns(const GArray *sites)
+{
+	array_for_each (struct site, site, sites)
+		if (call_needs_return(&functions[site->row].spec))
+			return true;
+	return false;
+}
+
 int kernel__link(const struct kernel *kernel, struct link *link, const struct process *process,
                  int slot, const GArray *sites)
 {
 	if (!sites->len)
 		return link__open_faults(link, kernel->skeleton->progs.on_fault, process, slot);
+	/*
+	 * A session asks for a return probe in every other process that has the same breakpoint,
+	 * where its program does not run to decline it. An exception through that would abort.
+	 */
+	if (kernel->link_kind == LINK_SESSION && !needs_returns(sites))
+		return link__open(link, LINK_MULTI, kernel->skeleton->progs.on_plain_probe,
+		                  process->pid, slot, sites);
 	return link__open(link, kernel->link_kind, kernel->skeleton->progs.on_probe, process->pid,
 	                  slot, sites);
 }
