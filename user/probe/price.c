@@ -59,17 +59,18 @@ static int time_probe(const struct self *self, void *(*function)(size_t), const 
 	if (err)
 		return err;
 	for (int round = 0; round < ROUNDS; round++) {
-		double start_s = now_s();
+		double end_s = now_s() + ROUND_S, cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 		int calls = 0;
 
-		for (; !calls || now_s() < start_s + ROUND_S; calls += 16)
+		for (; !calls || now_s() < end_s; calls += 16)
 			for (int i = 0; i < 16; i++)
 				function(1);
-		rounds_s[round] = (now_s() - start_s) / calls;
+		rounds_s[round] = (clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s) / calls;
 	}
 	link__close(&link);
 	qsort(rounds_s, ROUNDS, sizeof(rounds_s[0]), compare_doubles);
-	*call_s = DISTURBANCE * rounds_s[ROUNDS / 2];
+	/* Whatever else the machine does only adds, and too high a price would cut every window. */
+	*call_s = DISTURBANCE * rounds_s[ROUNDS / 4];
 	return 0;
 }
 
