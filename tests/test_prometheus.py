@@ -70,10 +70,9 @@ def test_an_alert_names_the_line_before_the_oom_kill(agent, cgroup, children, st
     nodes[0].sample(FINDING, **site)
     assert site.items() <= prometheus.firing("MemtraceLimitNear").items()
     assert doomed.is_running()
-    leaks = prometheus.query(f"count by (id, line) ({FINDING}{{kind='live'}})")
-    assert [leak["value"][1] for leak in leaks if leak["metric"].get("line") == site["line"]] == [
-        "2"
-    ]
+    # The twin is far from any limit, so its node may name the line later.
+    leaks = f"count by (id) ({FINDING}{{kind='live',line='{site['line']}'}})"
+    wait_until(lambda: [r["value"][1] for r in prometheus.query(leaks)] == ["2"], "one id", 1)
 
     ended = nodes[0].event("job_ended", pid=doomed.pid, end="cgroup-oom", cause="growth")
     assert str(replay(ended["recording"])["findings"][0]["site"]["line"]) == site["line"]
