@@ -8,9 +8,11 @@
 #define TORCH_DEVICE_CUDA  1
 #define MAX_VIEWS_AT_ONCE  1024
 
+/* The salt changes with each gap in the probes, in which a thread may have changed its device. */
 static __always_inline __u64 thread_key(const struct probe_process *process)
 {
-	return (__u64)process->generation << 32 | (__u32)bpf_get_current_pid_tgid();
+	return hash_mix(hash_mix(0, process->salts[FAMILY_CUDA]),
+	                (__u64)process->generation << 32 | (__u32)bpf_get_current_pid_tgid());
 }
 
 static __always_inline __u32 known_gpu(__u32 ordinal)

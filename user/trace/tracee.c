@@ -202,7 +202,7 @@ static const char *trouble_of(const struct tracee *tracee)
 		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
 		       "frames only.";
 	if (tracee->gpus.is_guessing)
-		return "A thread chose its GPU before the attach, so its CUDA calls may be shown "
+		return "A thread chose its GPU unseen, so its CUDA calls may be shown "
 		       "under the wrong one.";
 	return NULL;
 }
