@@ -162,3 +162,31 @@ def test_a_runtime_loaded_late_under_a_wheels_name(start, trace, stand_in, tmp_p
     (stack,) = [s for s in tracer.stop()["outstanding"] if s["space"] == "cuda"]
     assert (stack["bytes"], stack["frames"][0]["function"]) == (4321, "cudaMalloc")
     assert stack["site"]["line"] == 7
+
+
+RESTLESS = """\
+import ctypes, select, sys
+runtime = ctypes.CDLL(sys.argv[1])
+print("READY", flush=True)
+input()
+while not select.select([sys.stdin], [], [], 0)[0]:
+    runtime.cudaSetDevice(1)
+input()
+runtime.cudaSetDevice(2)
+for size in 4321, 9 << 30:
+    runtime.cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(size))
+    input()
+"""
+
+
+def test_allocations_are_still_seen_when_set_device_is_too_hot(start, trace, stand_in):
+    target = start(sys.executable, "-c", RESTLESS, CUDA / "libcudart.so", env=stand_in)
+    tracer = trace(target, env=stand_in)
+    probes = target.patched_bytes("libcudart")
+    target.tell()
+    tracer.until(lambda _: target.patched_bytes("libcudart") < probes)
+    target.tell()
+    tracer.until(lambda r: r["resources"][-1]["name"] == "gpu:2")
+    target.tell()
+    failure = tracer.until(lambda r: "out_of_memory" in r)["out_of_memory"]
+    assert (failure["resource"], failure["bytes"]) == ("gpu:2", 9 << 30)

@@ -116,6 +116,39 @@ TEST(the_next_burst_is_foreseen)
 	            forecast.latest_s > 15);
 }
 
+/* Returns when the next recording starts. A stack is new at new_stack_s. */
+static double await_recording(struct window *window, const struct bursts *bursts, double now,
+                              double new_stack_s)
+{
+	*window = (struct window){.attempts = 1, .waited_in_vain = window->waited_in_vain};
+	for (int tick = 0; window->phase != PHASE_RECORD; tick++)
+		window__advance(window,
+		                &(struct window_inputs){.now = now + tick * TICK_S,
+		                                        .need = NEED_MAJOR,
+		                                        .allowance_s = 2,
+		                                        .bursts = bursts,
+		                                        .can_watch = true,
+		                                        .saw_new_stack = now + tick * TICK_S >=
+		                                                         new_stack_s});
+	return window->phase_start_s;
+}
+
+TEST(false_bursts_do_not_hurry_a_watch)
+{
+	static const double rises_s[] = {1, 8, 9.3, 16, 17.3, 18.5};
+	struct bursts bursts = {0};
+	struct window window = {0};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(rises_s); i++)
+		bursts__note_rise(&bursts, rises_s[i]);
+	assert_near(await_recording(&window, &bursts, 19, 24), 24, 0.001);
+	/* No stack comes, so the next time the forecast is tried, and then the watch again. */
+	assert_near(await_recording(&window, &bursts, 19, INFINITY), 19 + 1.5 * 7, 0.001);
+	assert_near(await_recording(&window, &bursts, 19, 24),
+	            bursts__forecast(&bursts, 19).earliest_s, 0.001);
+	assert_near(await_recording(&window, &bursts, 19, 24), 24, 0.001);
+}
+
 TEST(a_wait_that_is_reported_late_ends_no_lease)
 {
 	struct stopwatch stopwatch = {0};
@@ -138,4 +171,4 @@ RUN_TESTS(CASE(a_wait_that_is_reported_late_ends_no_lease),
           CASE(the_reserve_is_only_for_what_is_unexplained),
           CASE(a_lease_ends_when_it_costs_more_than_it_earns),
           CASE(the_savings_of_leases_do_not_multiply_with_the_processes),
-          CASE(the_next_burst_is_foreseen))
+          CASE(the_next_burst_is_foreseen), CASE(false_bursts_do_not_hurry_a_watch))

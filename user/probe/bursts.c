@@ -7,6 +7,18 @@
 #define LEAST_RISE_BYTES (64 << 10)
 #define LEAST_GAP_S      0.35
 #define LONG_BURST_S     0.15
+#define MOST_SPREAD      1.6
+
+void bursts__note_rise(struct bursts *bursts, double now)
+{
+	if (!bursts->count || now - bursts->last_rise_s > LEAST_GAP_S) {
+		bursts->previous_length_s = bursts->last_rise_s - bursts->starts_s[0];
+		memmove(bursts->starts_s + 1, bursts->starts_s, (BURSTS_KEPT - 1) * sizeof(double));
+		bursts->starts_s[0] = now;
+		bursts->count = MIN(bursts->count + 1, BURSTS_KEPT);
+	}
+	bursts->last_rise_s = now;
+}
 
 void bursts__observe(struct bursts *bursts, double now, int64_t resident_bytes)
 {
@@ -18,20 +30,20 @@ void bursts__observe(struct bursts *bursts, double now, int64_t resident_bytes)
 	if (resident_bytes < bursts->high_bytes + LEAST_RISE_BYTES)
 		return;
 	bursts->high_bytes = resident_bytes;
-	if (is_first)
-		return;
-	if (!bursts->count || now - bursts->last_rise_s > LEAST_GAP_S) {
-		bursts->previous_length_s = bursts->last_rise_s - bursts->starts_s[0];
-		memmove(bursts->starts_s + 1, bursts->starts_s, (BURSTS_KEPT - 1) * sizeof(double));
-		bursts->starts_s[0] = now;
-		bursts->count = MIN(bursts->count + 1, BURSTS_KEPT);
-	}
-	bursts->last_rise_s = now;
+	if (!is_first)
+		bursts__note_rise(bursts, now);
+}
+
+/* Memory has neither begun to rise without a break, nor stopped rising. */
+static bool is_ongoing(const struct bursts *bursts, double now, double gap_s)
+{
+	return bursts->last_rise_s - bursts->starts_s[0] < gap_s &&
+	       now - bursts->starts_s[0] < 3 * gap_s;
 }
 
 struct forecast bursts__forecast(const struct bursts *bursts, double now)
 {
-	double gaps_s[BURSTS_KEPT], period_s, lead_s;
+	double gaps_s[BURSTS_KEPT], period_s, longest_s, lead_s;
 	int gaps = bursts->count - 1;
 	struct forecast forecast;
 
@@ -41,13 +53,16 @@ struct forecast bursts__forecast(const struct bursts *bursts, double now)
 		gaps_s[i] = bursts->starts_s[i] - bursts->starts_s[i + 1];
 	qsort(gaps_s, gaps, sizeof(double), compare_doubles);
 	period_s = gaps_s[(gaps - 1) / 2];
+	longest_s = gaps_s[gaps - 1];
 	/* Windows make some gaps longer and none shorter, so only the shorter ones tell the spread.
 	 */
 	lead_s = fmin(period_s - gaps_s[0] + 0.05 + 0.03 * period_s, fmin(0.25 * period_s, 0.5));
 	forecast = (struct forecast){
-		.is_bursty = bursts->last_rise_s - bursts->starts_s[0] < period_s &&
-	                     now - bursts->starts_s[0] < 3 * period_s,
+		.is_bursty = is_ongoing(bursts, now, period_s),
 		.is_long = bursts->previous_length_s >= LONG_BURST_S,
+		.is_erratic =
+			longest_s > MOST_SPREAD * gaps_s[0] && is_ongoing(bursts, now, longest_s),
+		.longest_gap_s = longest_s,
 		.earliest_s = bursts->starts_s[0] + period_s - lead_s,
 		.latest_s = bursts->starts_s[0] + period_s + 2 * lead_s,
 	};

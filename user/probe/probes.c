@@ -114,7 +114,8 @@ static void check_hazard(struct probes *probes)
 	probes->hazard = hazard__of_target(kernel__trampoline(probes->kernel), status);
 }
 
-/* The cool families have many rows, and take one link for all. */
+/* The cool families have many rows, and take one link for all. CUDA's allocations have their own.
+ */
 static bool belongs_to(const struct bundle *bundle, const struct site *site)
 {
 	const struct site *first = (struct site *)bundle->sites->data;
@@ -122,8 +123,12 @@ static bool belongs_to(const struct bundle *bundle, const struct site *site)
 
 	if (!bundle->sites->len || first->file_fd != site->file_fd)
 		return false;
-	return first->row == site->row || (functions[first->row].family == family &&
-	                                   (family == FAMILY_CUDA || family == FAMILY_FILE));
+	if (functions[first->row].family != family)
+		return false;
+	if (family == FAMILY_CUDA)
+		return (functions[first->row].spec.action == CUDA_ALLOCATE) ==
+		       (functions[site->row].spec.action == CUDA_ALLOCATE);
+	return first->row == site->row || family == FAMILY_FILE;
 }
 
 static bool is_same_bundle(const struct bundle *a, const struct bundle *b)

@@ -24,7 +24,7 @@ static enum phase start_recording(struct window *window, const struct window_inp
 	bool is_thorough = awaits_burst || window->attempts;
 
 	window->awaits_burst = awaits_burst;
-	window->was_cut_short = false;
+	window->was_cut_short = window->waited_in_vain = false;
 	window->record_most_lost_s =
 		fmin(is_thorough ? MOST_LOST_S : RECORD_LOST_S, 0.65 * in->allowance_s);
 	/* Where probes cost little, it is the clock that ends a window; slow steps get more each
@@ -47,6 +47,16 @@ static double pause_s(const struct window *window, enum need need, bool is_near_
 	               : REFRESH_PAUSE_S;
 }
 
+/*
+ * Temporaries that swing make false bursts, and a new stack is then the better sign. A burst may
+ * call no cheap function, though, so after a wait in vain the forecast gets a turn.
+ */
+static bool is_patient(const struct window *window, const struct window_inputs *in)
+{
+	return in->can_watch && !in->is_near_limit && !window->waited_in_vain &&
+	       bursts__forecast(in->bursts, in->now).is_erratic;
+}
+
 static enum phase from_closed(struct window *window, const struct window_inputs *in)
 {
 	if (in->need == NEED_REFRESH || in->need == NEED_LAST)
@@ -65,7 +75,8 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 		               : PHASE_CLOSED;
 	if ((in->is_near_limit && !window->attempts) || in->wants_copies)
 		return start_recording(window, in, false);
-	if ((window->attempts && in->can_watch) || bursts__forecast(in->bursts, in->now).is_bursty)
+	if ((window->attempts && in->can_watch) || is_patient(window, in) ||
+	    bursts__forecast(in->bursts, in->now).is_bursty)
 		return PHASE_WATCH;
 	return start_recording(window, in, false);
 }
@@ -73,6 +84,7 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 static enum phase from_watch(struct window *window, const struct window_inputs *in)
 {
 	struct forecast forecast = bursts__forecast(in->bursts, in->now);
+	double most_lost_s = fmin(WATCH_LOST_S, in->allowance_s);
 
 	if (in->need <= NEED_REFRESH)
 		return PHASE_CLOSED;
@@ -84,11 +96,19 @@ static enum phase from_watch(struct window *window, const struct window_inputs *
 		window->record_most_s = 1;
 		return PHASE_RECORD;
 	}
+	if (is_patient(window, in)) {
+		if (window->lost_s < most_lost_s &&
+		    in->now - window->phase_start_s < 1.5 * forecast.longest_gap_s)
+			return PHASE_WATCH;
+		start_recording(window, in, false);
+		window->waited_in_vain = true;
+		return PHASE_RECORD;
+	}
 	if (forecast.is_bursty && forecast.is_long && in->now - in->bursts->last_rise_s < 0.05)
 		return start_recording(window, in, false);
 	if (forecast.is_bursty && !forecast.is_long && in->now >= forecast.earliest_s)
 		return start_recording(window, in, true);
-	if (window->lost_s > fmin(WATCH_LOST_S, in->allowance_s) ||
+	if (window->lost_s > most_lost_s ||
 	    (!forecast.is_bursty && in->now - window->phase_start_s > 2.0 * window->attempts))
 		return start_recording(window, in, false);
 	return PHASE_WATCH;

@@ -18,7 +18,8 @@ struct window {
 	int attempts;             /* windows in a row that left the need unmet */
 	enum need need;
 	bool awaits_burst;
-	bool was_cut_short; /* so what was transient may not have gone */
+	bool waited_in_vain; /* for a new stack, before the last recording */
+	bool was_cut_short;  /* so what was transient may not have gone */
 	double record_most_lost_s, record_most_s, recorded_s;
 	/* How long the job would have taken, untraced, for what it did in the last recording. */
 	double progress_s;

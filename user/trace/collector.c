@@ -13,6 +13,9 @@
 #define TRIAL_S      0.1
 #define TRIAL_LOST_S 0.002
 #define POOL_LOOK_S  0.008
+/* Of the earnings, for counting CUDA's allocations, and what that may save up. */
+#define LOOKOUT_PART 0.05
+#define LOOKOUT_S    0.01
 
 /* The families that may stay on: their part of what the job earns, and what they may save up. */
 static const struct {
@@ -31,6 +34,8 @@ struct collector {
 	struct touches *touches;
 	bool is_exact, is_stopped, has_gauge;
 	struct lease leases[FAMILIES];
+	/* A hot cudaSetDevice ends CUDA's lease. Its allocations alone still show the bursts. */
+	struct lease lookout;
 	double trial_end_s; /* 0 once it is over */
 	double hooked_s, pools_due_s;
 
@@ -98,6 +103,7 @@ void collector__apply(struct collector *collector)
 		else if (collector->in_window[family])
 			set |= functions__of_family(family) & in_window;
 	set |= collector->has_gauge ? hook : 0;
+	set |= collector->lookout.is_held ? functions__with_action(CUDA_ALLOCATE) : 0;
 	collector->hooked_s = set & hook ? collector->hooked_s ?: now_s() : 0;
 	probes__set(collector->probes, set, wanted);
 }
@@ -115,6 +121,7 @@ struct collector *collector__new(struct terrain *terrain, struct probes *probes,
 	for (enum family family = 0; family < FAMILIES; family++)
 		if (terms[family].part)
 			collector->leases[family] = collector__start_lease(family);
+	collector->lookout = lease__start(LOOKOUT_PART, LOOKOUT_S);
 	collector->leases[FAMILY_RARE].is_held = true;
 	collector->leases[FAMILY_TENSOR].is_held = is_exact;
 	collector->transient = g_hash_table_new(NULL, NULL);
@@ -213,6 +220,15 @@ static void update_lease(struct collector *collector, enum family family, double
 		discard(collector, family);
 }
 
+static void update_lookout(struct collector *collector, double earned_s, double lost_s)
+{
+	bool was_held = collector->lookout.is_held;
+
+	lease__update_and_renew(&collector->lookout, earned_s, was_held ? lost_s : 0);
+	if (collector->lookout.is_held != was_held)
+		collector__apply(collector);
+}
+
 static void run_trial(struct collector *collector)
 {
 	struct lease *lease = &collector->leases[FAMILY_HEAP];
@@ -243,12 +259,13 @@ static void watch_pools(struct collector *collector)
 
 struct costs collector__settle(struct collector *collector, double earned_s)
 {
-	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0};
+	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, lookout_s = 0;
 	struct costs costs = {0};
 
 	probes__take_costs(collector->probes, costs_s);
 	for (size_t i = 0; i < function_count; i++) {
 		lost_s[functions[i].family] += costs_s[i];
+		lookout_s += functions[i].spec.action == CUDA_ALLOCATE ? costs_s[i] : 0;
 		collector->phase_costs_s[i] += costs_s[i];
 	}
 	for (enum family family = 0; family < FAMILIES; family++) {
@@ -262,6 +279,7 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 		if (terms[family].part && !collector->is_exact && !collector->is_stopped)
 			update_lease(collector, family, earned_s, lost_s[family]);
 	}
+	update_lookout(collector, earned_s, lookout_s);
 	run_trial(collector);
 	watch_pools(collector);
 	return costs;

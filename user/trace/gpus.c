@@ -90,8 +90,9 @@ static void correct_by_use(struct gpus *gpus)
 		gpus->index_of[used_ordinal] = listed_index;
 	gpus->index_of[UNKNOWN_GPU] =
 		listed == 1 ? listed_index : gpus->index_of[used == 1 ? used_ordinal : 0];
-	gpus->is_guessing = listed != 1 && count_of(gpus->nvml) > 1 &&
-	                    gpus->was_tracked[ACCOUNT_CUDA + UNKNOWN_GPU];
+	gpus->is_guessing =
+		listed != 1 && count_of(gpus->nvml) > 1 &&
+		(gpus->was_tracked[ACCOUNT_CUDA + UNKNOWN_GPU] || gpus->failed_on_unknown);
 }
 
 uint32_t gpus__translate(const struct gpus *gpus, uint32_t account)
@@ -217,6 +218,17 @@ void gpus__describe(struct gpus *gpus, const struct collector *collector,
 		add_to_gpu(gpus, i, process, sample);
 }
 
+bool gpus__take_allocations(struct gpus *gpus)
+{
+	uint64_t before = gpus->allocations;
+
+	gpus->allocations = 0;
+	for (size_t i = 0; i < function_count; i++)
+		if (functions[i].spec.action == CUDA_ALLOCATE)
+			gpus->allocations += gpus->shared->usage[i].entries;
+	return gpus->allocations > before;
+}
+
 bool gpus__has_failure(const struct gpus *gpus)
 {
 	return gpus->shared->failures[0].count != gpus->failures[0] ||
@@ -250,6 +262,7 @@ bool gpus__take_failure(struct gpus *gpus, const struct resolver *resolver, bool
 			.reserved_bytes = gauge.reserved_bytes,
 			.stack = stack,
 		};
+		gpus->failed_on_unknown |= seen.gpu == UNKNOWN_GPU;
 		is_found = true;
 	}
 	return is_found;

@@ -11,12 +11,13 @@ struct gpus {
 	int visible[MAX_GPUS];   /* by ordinal, as the environment has it */
 	int index_of[GPU_SLOTS]; /* the same, corrected by what is in use */
 	bool is_guessing;        /* which device UNKNOWN_GPU is */
+	bool failed_on_unknown;
 	bool was_tracked[ACCOUNTS];
 	struct {
 		uint64_t reports, last_reports;
 		double at_s;
 	} read[MAX_GPUS];
-	uint64_t failures[2];
+	uint64_t failures[2], allocations;
 };
 
 void gpus__init(struct gpus *gpus, const struct process *process, const struct nvml *nvml,
@@ -29,6 +30,9 @@ uint32_t gpus__translate(const struct gpus *gpus, uint32_t account);
 /* Translates the process's holdings, and adds its readings and its part of each GPU. */
 void gpus__describe(struct gpus *gpus, const struct collector *collector,
                     struct process_sample *process, struct sample *sample);
+
+/* Whether CUDA has been asked for memory since the last call. */
+bool gpus__take_allocations(struct gpus *gpus);
 
 bool gpus__has_failure(const struct gpus *gpus);
 /* Returns whether there was one that the job's own allocator will not recover from. */

@@ -4,6 +4,7 @@
 
 #define WINDOW_TICK_S 0.01
 #define SLOWED_SHARE  0.3
+#define SOON_S        3.0
 /* Enough to empty a full ring of stacks, even under emulation. */
 #define CATCH_UP_S 5.0
 /* The gauge on PyTorch's GPU totals: its part of the earnings, and what one reading may cost. */
@@ -11,6 +12,8 @@
 #define GAUGE_S    0.02
 /* What it may take of the job's time from the reserve, while the first answer is awaited. */
 #define HURRIED_GAUGE_SHARE 0.025
+/* It leaves this much of the reserve to the windows. */
+#define KEPT_FROM_GAUGE_S 0.75
 
 void steering__init(struct steering *steering, const struct tree *tree, struct sampler *sampler,
                     double budget)
@@ -78,7 +81,7 @@ void steering__add_mean(struct steering *steering, struct sample *sample)
 static void steer_gauge(struct steering *steering, double earned_s, double running_s, double lost_s)
 {
 	if (sampler__is_hurried(steering->sampler) &&
-	    governor__allowance_s(&steering->governor, NEED_MAJOR) > GAUGE_S)
+	    governor__allowance_s(&steering->governor, NEED_MAJOR) > KEPT_FROM_GAUGE_S)
 		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
 	lease__update_and_renew(&steering->gauge, earned_s, lost_s);
 	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
@@ -142,8 +145,11 @@ static void watch_for_rises(struct steering *steering, double now, double tick_s
 	if (now < steering->rise_due_s)
 		return;
 	steering->rise_due_s = now + 0.9 * tick_s;
-	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees)
+	ptr_array_for_each (struct tracee, tracee, steering->tree->tracees) {
 		bytes += ledger__anonymous_bytes(tracee->process);
+		if (gpus__take_allocations(&tracee->gpus))
+			bursts__note_rise(&steering->gpu_bursts, now);
+	}
 	steering->glanced_bytes += bytes;
 	steering->glances++;
 	bursts__observe(&steering->bursts, now, bytes);
@@ -156,6 +162,21 @@ static void enter_phase(struct steering *steering, enum phase phase)
 		collector__follow(tracee->collector, &steering->window, tracee->survivors);
 }
 
+/*
+ * A steady leak takes a new segment at even intervals too, so a distant burst of the GPU's is
+ * awaited only after a miss. It is also the sharper sign of what the host keeps at that moment.
+ */
+static const struct bursts *bursts_to_await(const struct steering *steering, double now)
+{
+	struct forecast forecast = bursts__forecast(&steering->gpu_bursts, now);
+	int attempts = steering->window.attempts;
+	bool is_awaited = steering->tried_families & 1 << FAMILY_TENSOR
+	                          ? attempts > 0 || forecast.earliest_s < now + SOON_S
+	                          : attempts % 2 == 1;
+
+	return forecast.is_bursty && is_awaited ? &steering->gpu_bursts : &steering->bursts;
+}
+
 static void steer_window(struct steering *steering, struct window_inputs *in)
 {
 	enum phase before = steering->window.phase;
@@ -163,7 +184,7 @@ static void steer_window(struct steering *steering, struct window_inputs *in)
 	in->unix_s = clock_s(CLOCK_REALTIME);
 	in->need = steering->need;
 	in->allowance_s = governor__allowance_s(&steering->governor, steering->need);
-	in->bursts = &steering->bursts;
+	in->bursts = bursts_to_await(steering, in->now);
 	in->wants_copies = steering->wants_copies;
 	in->is_near_limit = steering->sampler->is_near_limit;
 	in->saw_new_stack = steering->saw_new_stack;
@@ -224,5 +245,5 @@ void steering__start_over(struct steering *steering)
 	steering__settle(steering);
 	steering->need = NEED_NONE;
 	steering->window = (struct window){0};
-	steering->bursts = (struct bursts){0};
+	steering->bursts = steering->gpu_bursts = (struct bursts){0};
 }

@@ -15,7 +15,7 @@ struct steering {
 	struct stopwatch stopwatch;
 	struct governor governor;
 	struct window window;
-	struct bursts bursts;
+	struct bursts bursts, gpu_bursts;
 	struct lease pools[FAMILIES], gauge;
 	int64_t most_entries; /* in the kernel's tables; 0: any */
 	bool is_steady, wants_copies, saw_new_stack;
