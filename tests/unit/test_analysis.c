@@ -62,10 +62,15 @@ static struct sample *without_census(struct sample *sample)
 
 static GPtrArray *history;
 
-static struct report *tell(const struct story *story, double seconds)
+static void start_history(void)
 {
 	g_clear_pointer(&history, g_ptr_array_unref);
 	history = history__new();
+}
+
+static struct report *tell(const struct story *story, double seconds)
+{
+	start_history();
 	for (int i = 0; i < 2 * seconds; i++)
 		history__add(history, sample_at(story, i / 2.0));
 	return analysis__run(history);
@@ -456,8 +461,7 @@ TEST(an_oom_kill_after_few_censuses_keeps_its_line)
 		struct death death = {.at_s = times_s[count - 1], .pid = 7, .end = END_CGROUP_OOM};
 		struct report *report;
 
-		g_clear_pointer(&history, g_ptr_array_unref);
-		history = history__new();
+		start_history();
 		for (size_t i = 0; i < count; i++) {
 			struct sample *sample = sample_at(&story, times_s[i]);
 
@@ -489,8 +493,7 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 		struct sample *sample;
 		struct report *report;
 
-		g_clear_pointer(&history, g_ptr_array_unref);
-		history = history__new();
+		start_history();
 		for (int i = 0; i < 120; i++) {
 			sample = sample_at(&story, fmin(i / 2.0, full_s));
 			sample->at_s = i / 2.0;
@@ -521,8 +524,7 @@ static enum kind first_kind_after(int steps)
 	struct report *report;
 	enum kind kind;
 
-	g_clear_pointer(&history, g_ptr_array_unref);
-	history = history__new();
+	start_history();
 	for (int i = 0; i <= 60; i++) {
 		struct sample *sample = sample_at(&story, i / 2.0);
 		struct heap_counts *heap = sample__root(sample)->heap;
@@ -549,7 +551,30 @@ TEST(a_heap_that_climbs_unevenly_outranks_the_leak_that_pins_it_and_one_step_doe
 	assert_int_equal(first_kind_after(1), KIND_LIVE);
 }
 
-RUN_TESTS(CASE(a_heap_that_climbs_unevenly_outranks_the_leak_that_pins_it_and_one_step_does_not),
+TEST(free_chunks_outrank_a_leak_only_by_a_clear_lead)
+{
+	static const struct {
+		double lead;
+		enum kind first;
+		double retained_per_s;
+	} cases[] = {{0.5, KIND_LIVE, 2e6}, {1.1, KIND_LIVE, 3.6e6}, {1.4, KIND_RETAINED, 5.6e6}};
+	g_autofree struct stack *a = new_stack(1);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		struct story story = {4e6, 4e6 * cases[i].lead, .stacks = {a}, .seen_per_s = {4e6}};
+		struct report *report = tell(&story, 30);
+		const struct finding *findings = (struct finding *)report->findings->data;
+
+		assert_int_equal(report->findings->len, 2);
+		assert_int_equal(findings[0].kind, cases[i].first);
+		assert_near(findings[cases[i].first == KIND_LIVE].bytes_per_s,
+		            cases[i].retained_per_s, 0.01);
+		report__free(report);
+	}
+}
+
+RUN_TESTS(CASE(free_chunks_outrank_a_leak_only_by_a_clear_lead),
+          CASE(a_heap_that_climbs_unevenly_outranks_the_leak_that_pins_it_and_one_step_does_not),
           CASE(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it),
           CASE(an_oom_kill_after_few_censuses_keeps_its_line),
           CASE(findings_and_the_remainder_add_up_to_the_growth),

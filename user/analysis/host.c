@@ -9,6 +9,8 @@
 #define PEAKS_SPAN_S     60.0
 /* A few censuses find a cycle halfway up, on average. */
 #define UNSEEN_SWING 2.0
+/* The rates are estimates, and closer than this they are a tie. */
+#define CLEAR_LEAD 1.25
 
 struct host {
 	struct inquiry *inquiry;
@@ -68,26 +70,27 @@ static double add_common(struct host *host, enum kind kind, const uint32_t *acco
 
 /*
  * Free chunks are resident only as far as the ledger has growth left over for them. Large
- * temporaries make them noisy, so they outrank what is sure only by more than their noise. If the
- * noise or an uneven pace hides their rise, the heap's drift stands in.
+ * temporaries make them noisy, so they outrank what is sure only by a clear lead, and by more than
+ * their noise. If the noise or an uneven pace hides their rise, the heap's drift stands in.
  */
 static double add_retained(struct host *host, const struct study *study)
 {
 	const struct rise *free = &study->growth.free;
 	double heaviest_per_s = 0, modest_per_s = 0.9 * host->largest_per_s - host->retained_per_s,
-	       bytes_per_s;
+	       tie_per_s = CLEAR_LEAD * host->largest_per_s - host->retained_per_s, bytes_per_s;
 	struct share retained;
 
 	if (free->trend.is_rising && host->trend.is_rising) {
 		double noise_per_s = free->trend.noise_bytes / free->trend.span_s;
 
+		tie_per_s = fmax(tie_per_s, fmin(modest_per_s + 2 * noise_per_s, 3 * modest_per_s));
 		bytes_per_s = free->trend.bytes_per_s;
-		if (bytes_per_s < fmin(modest_per_s + 2 * noise_per_s, 3 * modest_per_s))
+		if (bytes_per_s < tie_per_s)
 			bytes_per_s = fmin(bytes_per_s, modest_per_s);
 	} else {
 		free = &study->growth.heap;
 		bytes_per_s = free->trend.bytes_per_s - study->chunk_bytes_per_s;
-		if (!study->growth.is_drift_sure)
+		if (!study->growth.is_drift_sure || bytes_per_s < tie_per_s)
 			bytes_per_s = fmin(bytes_per_s, modest_per_s);
 		if (bytes_per_s * free->trend.span_s < LEAST_HOST_BYTES)
 			return 0;
