@@ -281,11 +281,11 @@ static GArray *read_all(const struct kernel *kernel, enum table table)
 		err = bpf_map_lookup_batch(bpf_map__fd(map), first ? NULL : &position, &position,
 		                           keys, values, &count, NULL);
 		for (size_t i = 0; (!err || err == -ENOENT) && i < count; i++) {
-			char entry[sizeof(struct block_entry)];
+			size_t offset = entries->len * entry_bytes;
+			char *entry = g_array_set_size(entries, entries->len + 1)->data + offset;
 
 			memcpy(entry, &keys[i], sizeof(keys[i]));
 			memcpy(entry + sizeof(keys[i]), values + i * value_bytes, value_bytes);
-			g_array_append_vals(entries, entry, 1);
 		}
 	}
 	return entries;
