@@ -24,7 +24,7 @@ ifdef SANITIZE
 CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all
 endif
 
-SOURCES  := $(wildcard user/*/*.c)
+SOURCES  := $(sort $(shell find user -name "*.c"))
 OBJECTS  := $(SOURCES:%.c=$(BUILD)/%.o)
 LIBRARY  := $(filter-out %/cli/main.o,$(OBJECTS))
 UNIT     := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
@@ -32,7 +32,8 @@ FUZZERS  := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 PROGRAMS := $(wildcard tests/programs/*.c tests/programs/*.cpp)
 TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
-C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h user/*/*.[ch] tests/*/*.[ch] tests/*/*.cpp)
+C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.cpp) \
+	    $(shell find user -name "*.[ch]")
 
 .PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized soak fuzz \
 	fuzzers lint lint-c lint-rest format acceptance overhead overhead-ranks bench bench-agent clean
@@ -50,7 +51,7 @@ $(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
 
 # The HTTP server never uses TLS, and Debian's GnuTLS cannot be linked statically.
 static: $(BUILD)/memtrace-static
-STATIC_ONLY := user/cli/main.o user/target/nvml.o
+STATIC_ONLY := user/cli/main.o user/inspect/gpu/nvml.o
 NO_TLS = $(shell nm --quiet -u $$($(CC) -print-file-name=libmicrohttpd.a) | \
 	   sed -n 's/.* \(gnutls_.*\)/-Wl,--defsym=\1=sched_yield/p' | sort -u)
 $(BUILD)/memtrace-static: $(filter-out $(STATIC_ONLY:%=$(BUILD)/%),$(OBJECTS)) \

@@ -3,7 +3,7 @@
 
 #include "native.bpf.h"
 #include "python.bpf.h"
-#include "relics.bpf.h"
+#include "memory_copies.bpf.h"
 
 #define SCRATCH_TRIES    8
 #define MAX_THREAD_STACK (1ULL << 30)

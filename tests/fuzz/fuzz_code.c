@@ -1,8 +1,8 @@
 /* Machine code, as it is read to place a probe and to infer an unwind rule. */
 #include "fuzz.h"
 
-#include "probe/placement.h"
-#include "stack/inference.h"
+#include "probe/arch/x86/placement.h"
+#include "symbols/arch/x86/inference.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {

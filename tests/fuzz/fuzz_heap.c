@@ -1,7 +1,7 @@
 /* The walk over a heap of any content: it ends, and counts no byte twice. */
 #include "fuzz.h"
 
-#include "target/heap_walk.h"
+#include "inspect/alloc/heap_walk.h"
 
 #define START 0x10000
 

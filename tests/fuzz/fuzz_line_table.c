@@ -1,7 +1,7 @@
 /* CPython's line tables, in each format. */
 #include "fuzz.h"
 
-#include "stack/line_table.h"
+#include "symbols/line_table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {

@@ -4,9 +4,9 @@
 #include "agent/identity.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "probe/hazard.h"
-#include "target/cgroup.h"
-#include "target/maps.h"
+#include "inspect/cgroup.h"
+#include "inspect/maps.h"
+#include "probe/uretprobe_quirks.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 {

@@ -6,8 +6,8 @@
 
 #include "analysis/analysis.h"
 #include "cli/stream.h"
+#include "model/history.h"
 #include "record/codec.h"
-#include "record/history.h"
 #include "record/reader.h"
 
 static void show(const GPtrArray *history)

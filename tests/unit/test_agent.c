@@ -2,8 +2,8 @@
 #include "unit.h"
 
 #include "agent/rules.h"
-#include "trace/duties.h"
-#include "trace/rest.h"
+#include "session/cpu_limits.h"
+#include "session/idle_policy.h"
 
 #define ID "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 

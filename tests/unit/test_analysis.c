@@ -3,8 +3,8 @@
 
 #include "analysis/analysis.h"
 #include "analysis/findings.h"
-#include "record/history.h"
-#include "trace/last_state.h"
+#include "model/history.h"
+#include "session/last_state.h"
 
 #define CLASS 100
 

@@ -1,10 +1,10 @@
 /* Machine code and CPython's line tables. */
 #include "unit.h"
 
-#include "probe/placement.h"
-#include "stack/cfi.h"
-#include "stack/inference.h"
-#include "stack/line_table.h"
+#include "probe/arch/x86/placement.h"
+#include "symbols/arch/x86/cfi.h"
+#include "symbols/arch/x86/inference.h"
+#include "symbols/line_table.h"
 
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 

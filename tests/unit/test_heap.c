@@ -1,8 +1,8 @@
 /* The walk over glibc's chunks, on heaps that are made up. */
 #include "unit.h"
 
-#include "target/census.h"
-#include "target/heap_walk.h"
+#include "inspect/alloc/census.h"
+#include "inspect/alloc/heap_walk.h"
 
 #define BASE       0x10000
 #define HEAP_BYTES (1 << 20)

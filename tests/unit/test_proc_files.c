@@ -4,10 +4,10 @@
 #include <glib/gstdio.h>
 
 #include "base/file.h"
-#include "probe/hazard.h"
-#include "target/cgroup.h"
-#include "target/limit.h"
-#include "target/maps.h"
+#include "inspect/cgroup.h"
+#include "inspect/limit.h"
+#include "inspect/maps.h"
+#include "probe/uretprobe_quirks.h"
 
 #define MAPS                                                                                       \
 	"1000-3000 r-xp 00002000 fe:01 77      /opt/my models/a.so (deleted)\n"                    \

@@ -4,7 +4,7 @@
 #include <glib/gstdio.h>
 
 #include "analysis/analysis.h"
-#include "record/history.h"
+#include "model/history.h"
 #include "record/reader.h"
 #include "record/writer.h"
 

@@ -14,7 +14,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "target/cgroup.h"
+#include "inspect/cgroup.h"
 
 #define CONSUME_SLICE_S 0.004
 /* Looking for jobs and making the page of metrics take at most this share of a CPU. */

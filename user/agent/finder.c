@@ -5,8 +5,8 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "target/cgroup.h"
-#include "target/ledger.h"
+#include "inspect/cgroup.h"
+#include "inspect/proc_counters.h"
 
 #define SLICE_S 0.003
 /* A process that does not match is looked at again when it is this much older. */

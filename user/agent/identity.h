@@ -1,7 +1,7 @@
 /* Who runs a process, and in what. All of it is the target's text, and untrusted. */
 #pragma once
 
-#include "target/process.h"
+#include "inspect/process.h"
 
 struct identity {
 	char *id; /* of the job that it heads; the same after a restart of the agent */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/config.h"
-#include "agent/ward.h"
+#include "agent/watched_job.h"
 
 struct metrics {
 	GArray *kills; /* the recent OOM kills, which outlast their jobs */

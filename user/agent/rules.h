@@ -3,7 +3,7 @@
 
 #include "agent/config.h"
 #include "agent/identity.h"
-#include "target/maps.h"
+#include "inspect/maps.h"
 
 /* By only_* and ignore_*. */
 bool rules__allow(const struct config *config, const struct identity *identity);

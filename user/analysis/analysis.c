@@ -4,7 +4,7 @@
 
 #include "analysis/inquiry.h"
 #include "base/units.h"
-#include "record/history.h"
+#include "model/history.h"
 
 /* A job is steady after this long without a sign of growth, or after that long with a weak one. */
 #define STEADY_S     18.0

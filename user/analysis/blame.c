@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "record/history.h"
+#include "model/history.h"
 
 /* A stack is blamed for no more than this many times the rate at which it was seen to keep memory.
  */

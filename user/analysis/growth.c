@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "record/history.h"
+#include "model/history.h"
 
 #define LEAST_CLASS_RISE_BYTES  1024
 #define LEAST_REST_RISE_BYTES   (256 * KIB)

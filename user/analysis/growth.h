@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/trend.h"
-#include "record/sample.h"
+#include "model/sample.h"
 
 /* Small, medium and large chunks. */
 #define BANDS 3

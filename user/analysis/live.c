@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "record/history.h"
+#include "model/history.h"
 
 /* Live blocks count as growth from here on. Interpreters' own caches stay well below it. */
 #define LEAST_LIVE_BYTES       (128 * KIB)

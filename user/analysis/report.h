@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/trend.h"
-#include "record/sample.h"
+#include "model/sample.h"
 
 enum verdict {
 	VERDICT_UNDECIDED,

@@ -8,9 +8,9 @@
 
 #include "base/signals.h"
 #include "cli/command.h"
-#include "cli/keeper.h"
+#include "cli/recorder.h"
 #include "cli/status.h"
-#include "trace/tree.h"
+#include "session/process_tree.h"
 
 /* The governor must get its turn even while stacks keep coming. */
 #define CONSUME_SLICE_S 0.004

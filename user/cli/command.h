@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "trace/job.h"
+#include "session/job.h"
 
 struct command {
 	pid_t pid;   /* 0 if there is none */

@@ -14,9 +14,9 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/status.h"
-#include "stack/python_layout.h"
-#include "target/limit.h"
-#include "trace/toolkit.h"
+#include "inspect/limit.h"
+#include "session/tracer.h"
+#include "symbols/python_layout.h"
 
 /* clang-format off */
 static const char help[] =

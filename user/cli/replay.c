@@ -2,7 +2,7 @@
 
 #include "analysis/analysis.h"
 #include "cli/stream.h"
-#include "record/history.h"
+#include "model/history.h"
 #include "record/reader.h"
 
 static int show(const struct options *options, const struct recording *recording,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "probe/hazard.h"
 #include "probe/link.h"
+#include "probe/uretprobe_quirks.h"
 
 #define KERNEL_BTF "/sys/kernel/btf/vmlinux"
 #define REMEDY_BTF                                                                                 \

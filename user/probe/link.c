@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 
 #include "base/file.h"
-#include "probe/shelter.h"
+#include "probe/unkillable_call.h"
 
 /* Debian 12's headers and libbpf predate multi links, so their part of the ABI is spelled here. */
 #define ATTACH_UPROBE_MULTI   48

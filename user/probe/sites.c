@@ -1,7 +1,7 @@
 #include "probe/sites.h"
 
-#include "probe/exits.h"
-#include "probe/placement.h"
+#include "probe/arch/x86/exits.h"
+#include "probe/arch/x86/placement.h"
 
 #define MAX_SITES 1024
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "probe/functions.h"
-#include "target/module.h"
+#include "symbols/module.h"
 
 struct site {
 	size_t row;

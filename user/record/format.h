@@ -1,7 +1,7 @@
 /* The recording's identity, and what it says about its run. docs/recordings.md has the format. */
 #pragma once
 
-#include "record/sample.h"
+#include "model/sample.h"
 
 #define RECORDING_APPLICATION_ID 0x6d747263 /* "mtrc" */
 #define RECORDING_VERSION        1

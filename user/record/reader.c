@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "model/history.h"
 #include "record/codec.h"
 #include "record/database.h"
-#include "record/history.h"
 
 #define MOST_FRAMES  4096
 #define MOST_ROWS    1000000

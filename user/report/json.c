@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "base/text.h"
+#include "report/death_summary.h"
 #include "report/output.h"
-#include "report/story.h"
 
 #define SCHEMA 1
 

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "record/stack.h"
+#include "model/stack.h"
 
 #define STYLE(has_colour, code) ((has_colour) ? "\033[" code "m" : "")
 

@@ -5,9 +5,9 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "report/death_summary.h"
 #include "report/output.h"
 #include "report/stack_text.h"
-#include "report/story.h"
 
 #define WIDTH     100
 #define MOST_PIDS 8

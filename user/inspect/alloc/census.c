@@ -1,0 +1,271 @@
+#include "inspect/alloc/census.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "inspect/alloc/heap_walk.h"
+#include "inspect/alloc/heaps.h"
+#include "inspect/alloc/pools.h"
+
+/*
+ * Memory is counted in segments, and their counts are kept. Once a job's take too
+ * long, a census reads those that have been changing, and some of the others in turn.
+ */
+#define SEGMENT_BYTES POOLS_RANGE_BYTES
+#define HOT_PRIORITY  16
+#define MAX_SEGMENTS  65536
+
+struct segment {
+	uint64_t start;
+	const struct heap *heap; /* NULL: it is searched for Python's pools */
+	uint64_t entry, exit;    /* its first chunk, and the first one after it */
+	struct heap_counts *counts;
+	int64_t python_bytes;
+	double cost_s;
+	int age;                      /* censuses since it was read */
+	bool is_hot, is_due, is_open; /* open: it is new, or the heap ends in it */
+};
+
+struct census {
+	const struct process *process;
+	uint64_t pool_bytes;
+	GArray *heaps;
+	GHashTable *by_key;
+	GPtrArray *segments; /* the heaps' by address, and then the others */
+	size_t next_segment;
+	bool walking;
+	struct heap_walk walk;
+	struct heap_counts walked;
+	GArray *roll;
+	size_t next_in_roll;
+	int64_t mapped_bytes;
+	bool is_brk_glibcs; /* another allocator may be using brk(), and then no chunks are found */
+};
+
+static size_t read_process(void *process, uint64_t address, void *out, size_t bytes)
+{
+	return process__read_some(process, address, out, bytes);
+}
+
+static void count_chunk(void *context, uint64_t address, uint64_t chunk_bytes, bool in_use)
+{
+	struct census *census = context;
+
+	if (in_use)
+		census->walked.used_bytes[size_class(chunk_bytes)] += (int64_t)chunk_bytes;
+	else
+		census->walked.free_bytes += (int64_t)chunk_bytes;
+
+	for (; census->next_in_roll < census->roll->len; census->next_in_roll++) {
+		struct roll_call *block =
+			&g_array_index(census->roll, struct roll_call, census->next_in_roll);
+
+		if (block->address >= address + chunk_bytes)
+			break;
+		/* One before this chunk lay in a stretch that was skipped, and stays undecided. */
+		if (block->address >= address)
+			block->gone = !in_use || block->address != address ||
+			              block->chunk_bytes != chunk_bytes;
+	}
+}
+
+static void free_segment(void *segment)
+{
+	g_free(((struct segment *)segment)->counts);
+	g_free(segment);
+}
+
+struct census *census__new(const struct process *process)
+{
+	struct census *census = g_new0(struct census, 1);
+
+	census->process = process;
+	census->heaps = array_of(struct heap);
+	census->by_key = g_hash_table_new_full(NULL, NULL, NULL, free_segment);
+	census->segments = g_ptr_array_new();
+	census->walk.read = read_process;
+	census->walk.memory = (void *)process;
+	census->walk.visit = count_chunk;
+	census->walk.context = census;
+	return census;
+}
+
+void census__free(struct census *census)
+{
+	if (!census)
+		return;
+	g_ptr_array_unref(census->segments);
+	g_hash_table_unref(census->by_key);
+	g_array_unref(census->heaps);
+	g_free(census);
+}
+
+static void *key_of(uint64_t address, bool is_heap)
+{
+	return GSIZE_TO_POINTER(address - address % SEGMENT_BYTES + is_heap);
+}
+
+static void add_segments(struct census *census, GHashTable *old, uint64_t start, uint64_t end,
+                         const struct heap *heap)
+{
+	for (start -= start % SEGMENT_BYTES; start < end && census->segments->len < MAX_SEGMENTS;
+	     start += SEGMENT_BYTES) {
+		void *key = key_of(start, heap);
+		struct segment *segment = NULL;
+
+		if (g_hash_table_contains(census->by_key, key))
+			continue;
+		if (!g_hash_table_steal_extended(old, key, NULL, (void **)&segment))
+			segment = g_memdup2(&(struct segment){.start = start, .is_open = true},
+			                    sizeof(*segment));
+		segment->heap = heap;
+		segment->age++;
+		g_hash_table_insert(census->by_key, key, segment);
+		g_ptr_array_add(census->segments, segment);
+	}
+}
+
+static int compare_priorities(const void *left, const void *right)
+{
+	const struct segment *a = *(struct segment *const *)left,
+			     *b = *(struct segment *const *)right;
+
+	return COMPARE(b->age * (b->is_hot ? HOT_PRIORITY : 1),
+	               a->age * (a->is_hot ? HOT_PRIORITY : 1));
+}
+
+/* Half of the time is kept for those that have been changing, however many the others are. */
+void census__choose(const GPtrArray *censuses, double most_s)
+{
+	g_autoptr(GPtrArray) by_priority = g_ptr_array_new();
+	double spent_s = 0;
+
+	ptr_array_for_each (struct census, census, censuses)
+		g_ptr_array_extend(by_priority, census->segments, NULL, NULL);
+	g_ptr_array_sort(by_priority, compare_priorities);
+	ptr_array_for_each (struct segment, segment, by_priority) {
+		segment->is_due = segment->is_open || (segment->is_hot && spent_s < most_s / 2);
+		spent_s += segment->is_due ? segment->cost_s : 0;
+	}
+	spent_s = fmin(spent_s, most_s / 2);
+	ptr_array_for_each (struct segment, segment, by_priority) {
+		if (!segment->is_due && spent_s < most_s) {
+			segment->is_due = true;
+			spent_s += segment->cost_s;
+		}
+	}
+}
+
+void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,
+                   GArray *roll)
+{
+	g_autoptr(GHashTable) old = census->by_key;
+
+	census->by_key = g_hash_table_new_full(NULL, NULL, NULL, free_segment);
+	g_ptr_array_set_size(census->segments, 0);
+	g_array_set_size(census->heaps, 0);
+	census->mapped_bytes = heaps__find(census->process, maps, census->heaps);
+	array_for_each (struct heap, heap, census->heaps)
+		add_segments(census, old, heap->start, heap->end, heap);
+	array_for_each (struct region, region, maps->regions)
+		if (pool_bytes && heaps__is_anonymous(region))
+			add_segments(census, old, region->start, region->end, NULL);
+
+	census->pool_bytes = pool_bytes;
+	census->next_segment = census->next_in_roll = 0;
+	census->walking = false;
+	census->roll = roll;
+}
+
+bool census__is_done(const struct census *census)
+{
+	return census->next_segment == census->segments->len;
+}
+
+static void count_pools(const struct census *census, struct segment *segment)
+{
+	int64_t bytes = pools__used_bytes(census->process, census->pool_bytes, segment->start);
+
+	segment->is_hot = bytes != segment->python_bytes;
+	segment->python_bytes = bytes;
+	segment->is_open = false;
+}
+
+/* Returns whether the segment is to be read. */
+static bool enter(struct census *census, struct segment *segment)
+{
+	const struct segment *before =
+		census->next_segment ? census->segments->pdata[census->next_segment - 1] : NULL;
+	const struct heap *heap = segment->heap;
+	uint64_t entry = !heap ? 0 : before && before->heap == heap ? before->exit : heap->start;
+
+	if (!segment->is_due && entry == segment->entry && (!heap || segment->exit < heap->end))
+		return false;
+	segment->entry = entry;
+	segment->cost_s = segment->age = 0;
+	census->walked = (struct heap_counts){0};
+	if (heap)
+		heap_walk__begin(&census->walk, entry, segment->start + SEGMENT_BYTES, heap->end,
+		                 heap->is_arena);
+	return true;
+}
+
+static void leave(struct census *census, struct segment *segment)
+{
+	census->walked.skipped_bytes = (int64_t)census->walk.skipped_bytes;
+	census->is_brk_glibcs |= !segment->heap->is_arena &&
+	                         census->walk.at > segment->entry + 2 * census->walk.skipped_bytes;
+	/* A first count is no change, or all of a large heap would be read again. */
+	segment->is_hot = segment->counts &&
+	                  memcmp(segment->counts, &census->walked, sizeof(census->walked)) != 0;
+	g_free(segment->counts);
+	segment->counts = g_memdup2(&census->walked, sizeof(census->walked));
+	segment->exit = MAX(census->walk.at, census->walk.stop);
+	segment->is_open =
+		segment->exit >= segment->heap->end || census->walk.at < census->walk.stop;
+}
+
+bool census__continue(struct census *census, double deadline_s)
+{
+	for (double now = now_s(); !census__is_done(census) && now < deadline_s;) {
+		struct segment *segment = census->segments->pdata[census->next_segment];
+		double before_s = now;
+
+		if (census->walking || enter(census, segment)) {
+			census->walking = segment->heap && heap_walk__step(&census->walk);
+			if (!segment->heap)
+				count_pools(census, segment);
+			else if (!census->walking)
+				leave(census, segment);
+			now = now_s();
+			segment->cost_s += now - before_s;
+		}
+		census->next_segment += !census->walking;
+	}
+	return census__is_done(census);
+}
+
+struct heap_counts *census__counts(const struct census *census)
+{
+	struct heap_counts *sum = g_new0(struct heap_counts, 1);
+
+	ptr_array_for_each (const struct segment, segment, census->segments) {
+		sum->python_bytes += segment->python_bytes;
+		if (!segment->counts)
+			continue;
+		for (size_t i = 0; i < SIZE_CLASSES; i++)
+			sum->used_bytes[i] += segment->counts->used_bytes[i];
+		sum->free_bytes += segment->counts->free_bytes;
+		sum->skipped_bytes += segment->counts->skipped_bytes;
+	}
+	sum->used_bytes[MAPPED_CLASS] = census->mapped_bytes;
+	return sum;
+}
+
+bool census__covers(const struct census *census, uint64_t address)
+{
+	array_for_each (struct heap, heap, census->heaps)
+		if (heaps__covers(heap, address))
+			return heap->is_arena || census->is_brk_glibcs;
+	return false;
+}

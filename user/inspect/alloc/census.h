@@ -1,0 +1,33 @@
+/* Counts glibc's blocks by size, and Python's objects, from outside and without stopping the
+ * target. */
+#pragma once
+
+#include "inspect/maps.h"
+#include "model/sample.h"
+
+struct census;
+
+/* A block whose fate the caller wants to know. */
+struct roll_call {
+	uint64_t address;
+	uint64_t chunk_bytes;
+	bool gone; /* set if the walk passed that place and the block was not in use there */
+};
+
+struct census *census__new(const struct process *process);
+void census__free(struct census *census);
+
+/* roll holds struct roll_call by address, and must stay unchanged until the census is done.
+ * pool_bytes is 0 without Python. */
+void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,
+                   GArray *roll);
+/* Shares that much time out among the censuses of a job, which have just begun. */
+void census__choose(const GPtrArray *censuses, double most_s);
+/* Works until the deadline, and returns whether the census is done. */
+bool census__continue(struct census *census, double deadline_s);
+bool census__is_done(const struct census *census);
+/* The caller frees it. */
+struct heap_counts *census__counts(const struct census *census);
+
+/* Whether an address is in one of the heaps, or in the room reserved for it. */
+bool census__covers(const struct census *census, uint64_t address);

@@ -1,0 +1,12 @@
+/* The nearest limit on a process's memory: one of its cgroups, or the machine. */
+#pragma once
+
+#include "inspect/process.h"
+#include "model/limit.h"
+
+/* charges are those of the cgroup with the nearest limit, or else of the process's own. */
+struct limit limit__read(const struct process *process, struct charges *charges);
+
+/* Lowers nearest to the limit of that cgroup or of an ancestor, if there is less room under it. */
+void limit__apply_cgroup(const char *folder, int64_t swap_free_bytes, struct limit *nearest,
+                         struct charges *charges);

@@ -1,0 +1,60 @@
+#include "inspect/proc_counters.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "probe_abi.h"
+
+struct ledger ledger__read(const struct process *process)
+{
+	g_autofree char *status = file__read(process->proc_fd, "status");
+
+	return (struct ledger){file__number(status, "RssAnon") + file__number(status, "VmSwap"),
+	                       file__number(status, "RssFile"),
+	                       file__number(status, "VmExe") + file__number(status, "VmLib"),
+	                       file__number(status, "VmSwap"),
+	                       (int)file__number(status, "Threads")};
+}
+
+struct sharing ledger__sharing(const struct process *process)
+{
+	g_autofree char *rollup = file__read(process->proc_fd, "smaps_rollup");
+	int64_t anonymous = file__number(rollup, "Anonymous");
+
+	return (struct sharing){
+		anonymous + file__number(rollup, "Swap") - file__number(rollup, "Pss_Anon") -
+			file__number(rollup, "SwapPss"),
+		MAX(anonymous - file__number(rollup, "Private_Dirty"), 0),
+	};
+}
+
+GHashTable *ledger__mapped_files(const struct process *process)
+{
+	g_autofree char *smaps = file__read(process->proc_fd, "smaps");
+	GHashTable *files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	const char *path = NULL;
+
+	for (char *rest = smaps, *line; (line = strsep(&rest, "\n"));) {
+		/* The fields start with a capital, and a region's own line with its address. */
+		if (!g_ascii_isupper(*line))
+			path = strchr(line, '/');
+		else if (path && g_str_has_prefix(line, "Rss:"))
+			g_hash_table_insert(files, g_strdup(path),
+			                    GSIZE_TO_POINTER(GPOINTER_TO_SIZE(g_hash_table_lookup(
+								     files, path)) +
+			                                     file__number(line, "Rss")));
+	}
+	return files;
+}
+
+int64_t ledger__anonymous_bytes(const struct process *process)
+{
+	char statm[128] = "", *at = statm;
+	int64_t resident_pages;
+
+	if (pread(process->statm_fd, statm, sizeof(statm) - 1, 0) <= 0)
+		return 0;
+	g_ascii_strtoll(at, &at, 10);
+	resident_pages = g_ascii_strtoll(at, &at, 10);
+	return (resident_pages - g_ascii_strtoll(at, NULL, 10)) * (int64_t)PAGE_BYTES;
+}

@@ -1,0 +1,28 @@
+/* The kernel's own count of the job's memory, which owes nothing to the probes. */
+#pragma once
+
+#include "inspect/process.h"
+
+/* It costs the target nothing to read these. */
+struct ledger {
+	int64_t anonymous_bytes; /* with swap; pages that are shared after a fork count in full */
+	int64_t file_bytes;
+	int64_t code_bytes; /* with its libraries; 0 if the process could not be read */
+	int64_t swap_bytes;
+	int threads;
+};
+
+struct ledger ledger__read(const struct process *process);
+
+/* Reading these walks page tables under the target's lock. */
+struct sharing {
+	int64_t borrowed_bytes; /* the part of anonymous_bytes that is other processes' share */
+	int64_t shared_bytes;   /* the part that any other process has too */
+};
+
+struct sharing ledger__sharing(const struct process *process);
+/* The resident bytes of each mapped file, by its path. It walks page tables too. */
+GHashTable *ledger__mapped_files(const struct process *process);
+
+/* Resident anonymous bytes, cheap enough to read a hundred times a second. */
+int64_t ledger__anonymous_bytes(const struct process *process);

@@ -1,0 +1,372 @@
+#include "inspect/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/file.h"
+#include "base/text.h"
+
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+enum {
+	STAT_STATE = 3,
+	STAT_THREADS = 20,
+	STAT_START_TIME = 22,
+	STAT_START_STACK = 28,
+	STAT_START_BRK = 47
+};
+
+static const char *stat_field(const char *stat, int number)
+{
+	/* The name in field 2 is the target's to choose, spaces and brackets included. */
+	const char *at = stat ? strrchr(stat, ')') : NULL;
+
+	for (int field = 2; at && field < number; field++)
+		at = strchr(at + 1, ' ');
+	return at ? at + 1 : "";
+}
+
+static uint64_t stat_number(const char *stat, int number)
+{
+	return g_ascii_strtoull(stat_field(stat, number), NULL, 10);
+}
+
+static char *read_stat(pid_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
+
+	return file__read(AT_FDCWD, path);
+}
+
+static bool has_memory(int proc_fd)
+{
+	g_autofree char *statm = file__read(proc_fd, "statm");
+
+	return statm && *statm != '0';
+}
+
+/* A thread's id names a folder in /proc too, although it is not listed. */
+static bool move_to_living_thread(struct process *process)
+{
+	g_autofree char *tasks = g_strdup_printf("/proc/%d/task", process->pid);
+	g_autoptr(GArray) threads = process__numbers_in(process, tasks);
+
+	array_for_each (int, thread, threads) {
+		g_autofree char *path = g_strdup_printf("/proc/%d", *thread);
+		auto_close int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		g_autofree char *status = file__read(fd, "status");
+
+		if (*thread != process->pid && file__number(status, "Tgid") == process->pid &&
+		    has_memory(fd))
+			return process->is_headless = dup3(fd, process->proc_fd, O_CLOEXEC) >= 0;
+	}
+	return false;
+}
+
+void process__follow_threads(struct process *process)
+{
+	if (has_memory(process->proc_fd) || !move_to_living_thread(process))
+		return;
+	close_fd(&process->statm_fd);
+	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
+}
+
+static int explain_open_failure(pid_t pid, int code, struct error *error)
+{
+	if (code == EACCES || code == EPERM)
+		return error__set(error, code, REMEDY_PRIVILEGES,
+		                  "cannot read the memory of process %d: permission denied", pid);
+	if (code == ENOENT || code == ESRCH)
+		return error__set(error, ESRCH,
+		                  "Find the job's pid with `ps` or `pgrep -af python`, in the pid "
+		                  "namespace where memtrace runs.",
+		                  "there is no process %d", pid);
+	return error__set(error, code, "Check that /proc is mounted, and the limit on open files.",
+	                  "cannot open /proc/%d: %s", pid, g_strerror(code));
+}
+
+static int read_identity(struct process *process, struct error *error)
+{
+	g_autofree char *status = file__read(process->proc_fd, "status");
+	g_autofree char *stat = file__read(process->proc_fd, "stat");
+	pid_t leader = (pid_t)file__number(status, "Tgid");
+
+	if (!status || !stat)
+		return explain_open_failure(process->pid, ESRCH, error);
+	if (leader != process->pid)
+		return error__set(error, EINVAL,
+		                  "Give the pid of that process: it covers all threads.",
+		                  "%d is a thread of process %d", process->pid, leader);
+	if (!file__field(status, "VmSize"))
+		return error__set(error, ESRCH, "Give the pid of a running program.",
+		                  "process %d has no memory: it is a kernel thread, or has exited",
+		                  process->pid);
+	process->uid = (uid_t)file__number(status, "Uid");
+	process->gid = (gid_t)file__number(status, "Gid");
+	process->start_stack = stat_number(stat, STAT_START_STACK);
+	process->start_brk = stat_number(stat, STAT_START_BRK);
+	process->started_ticks = process->is_headless ? process__started_ticks(process->pid)
+	                                              : stat_number(stat, STAT_START_TIME);
+	process->started_unix_s = clock_s(CLOCK_REALTIME) - clock_s(CLOCK_BOOTTIME) +
+	                          (double)process->started_ticks / (double)sysconf(_SC_CLK_TCK);
+	return 0;
+}
+
+static int open_files(struct process *process, struct error *error)
+{
+	struct stat status;
+	char path[32];
+	int err, mem_errno;
+
+	g_snprintf(path, sizeof(path), "/proc/%d", process->pid);
+	process->proc_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (process->proc_fd < 0)
+		return explain_open_failure(process->pid, errno, error);
+	if (!has_memory(process->proc_fd))
+		move_to_living_thread(process);
+	/* First, so that an exec during what follows leaves this process outdated, and not mixed.
+	 */
+	process->mem_fd = openat(process->proc_fd, "mem", O_RDONLY | O_CLOEXEC);
+	mem_errno = errno;
+	err = read_identity(process, error);
+	if (err)
+		return err;
+	if (process->mem_fd < 0)
+		return explain_open_failure(process->pid, mem_errno, error);
+	process->owner = fstat(process->mem_fd, &status) ? 0 : status.st_uid;
+	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
+	process->root_fd = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	process->mounts_fd = openat(process->proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
+	process->cwd_fd = openat(process->proc_fd, "cwd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
+	if (process->statm_fd < 0)
+		return explain_open_failure(process->pid, errno, error);
+	/* The kernel sets the stack's address late in an exec. */
+	return process->start_stack
+	               ? 0
+	               : error__set(error, EAGAIN, "Try again.",
+	                            "process %d is in the middle of an exec", process->pid);
+}
+
+int process__open(pid_t pid, struct process **out, struct error *error)
+{
+	static uint32_t generations;
+	struct process *process = g_new0(struct process, 1);
+	int err;
+
+	process->pid = pid;
+	process->generation = ++generations;
+	process->statm_fd = process->mem_fd = process->pagemap_fd = process->root_fd =
+		process->cwd_fd = process->mounts_fd = -1;
+	process->relics = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+	err = open_files(process, error);
+	if (err)
+		g_clear_pointer(&process, process__free);
+	*out = process;
+	return err;
+}
+
+void process__free(struct process *process)
+{
+	if (!process)
+		return;
+	close_fd(&process->proc_fd);
+	close_fd(&process->statm_fd);
+	close_fd(&process->mem_fd);
+	close_fd(&process->pagemap_fd);
+	close_fd(&process->root_fd);
+	close_fd(&process->cwd_fd);
+	close_fd(&process->mounts_fd);
+	g_hash_table_unref(process->relics);
+	g_free(process);
+}
+
+bool process__is_current(const struct process *process)
+{
+	char byte;
+
+	/* An address space that is gone reads as empty; an unmapped address is an error. */
+	return pread(process->mem_fd, &byte, 1, 0) != 0;
+}
+
+bool process__is_alive(const struct process *process)
+{
+	g_autofree char *stat = read_stat(process->pid);
+
+	return stat_number(stat, STAT_START_TIME) == process->started_ticks &&
+	       (!strchr("ZX", *stat_field(stat, STAT_STATE)) ||
+	        stat_number(stat, STAT_THREADS) > 1);
+}
+
+uint64_t process__started_ticks(pid_t pid)
+{
+	g_autofree char *stat = read_stat(pid);
+
+	return stat_number(stat, STAT_START_TIME);
+}
+
+void process__forget_kept(const struct process *process)
+{
+	g_hash_table_remove_all(process->relics);
+}
+
+void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes)
+{
+	g_hash_table_insert(process->relics, GSIZE_TO_POINTER(address), g_bytes_new(data, bytes));
+}
+
+static size_t read_relic(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	GHashTableIter relics;
+	void *start, *relic;
+
+	g_hash_table_iter_init(&relics, process->relics);
+	while (g_hash_table_iter_next(&relics, &start, &relic)) {
+		const void *data =
+			g_bytes_get_region(relic, 1, address - GPOINTER_TO_SIZE(start), bytes);
+
+		if (data) {
+			memcpy(out, data, bytes);
+			return bytes;
+		}
+	}
+	return 0;
+}
+
+size_t process__read_some(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	/*
+	 * process_vm_readv() is faster, but it pins pages, and since 5.19 pinning a page that is
+	 * shared after a fork copies it. That would make a job with forked workers grow.
+	 */
+	ssize_t got = (ssize_t)read_relic(process, address, out, bytes)
+	                      ?: pread(process->mem_fd, out, bytes, (off_t)address);
+
+	return MAX(got, 0);
+}
+
+bool process__read(const struct process *process, uint64_t address, void *out, size_t bytes)
+{
+	return process__read_some(process, address, out, bytes) == bytes;
+}
+
+GArray *process__numbers_in(const struct process *process, const char *folder)
+{
+	int fd = openat(process->proc_fd, folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *entries = fd < 0 ? NULL : fdopendir(fd);
+	GArray *numbers = array_of(int);
+	const struct dirent *entry;
+
+	while (entries && (entry = readdir(entries))) {
+		int number = (int)g_ascii_strtoll(entry->d_name, NULL, 10);
+
+		if (g_ascii_isdigit(entry->d_name[0]))
+			g_array_append_val(numbers, number);
+	}
+	if (entries)
+		closedir(entries);
+	return numbers;
+}
+
+void process__children(const struct process *process, GArray *pids)
+{
+	g_autoptr(GArray) threads = process__numbers_in(process, "task");
+
+	array_for_each (int, thread, threads) {
+		g_autofree char *path = g_strdup_printf("task/%d/children", *thread);
+		g_autofree char *list = file__read(process->proc_fd, path);
+
+		for (char *at = list; at && g_ascii_isdigit(*at); at += *at == ' ') {
+			pid_t pid = (pid_t)g_ascii_strtoll(at, &at, 10);
+
+			g_array_append_val(pids, pid);
+		}
+	}
+}
+
+struct cpu_times process__cpu_times(const struct process *process)
+{
+	g_autofree char *schedstat = file__read(process->proc_fd, "schedstat");
+	struct cpu_times times = {0};
+	char *at = schedstat;
+
+	if (at) {
+		times.ran_s = (double)g_ascii_strtoull(at, &at, 10) / 1e9;
+		times.waited_s = (double)g_ascii_strtoull(at, NULL, 10) / 1e9;
+	}
+	return times;
+}
+
+char *process__name(const struct process *process)
+{
+	auto_close int fd = openat(process->proc_fd, "cmdline", O_RDONLY | O_CLOEXEC);
+	char words[4096] = "";
+	ssize_t length = fd < 0 ? 0 : read(fd, words, sizeof(words) - 1);
+	const char *previous = "";
+
+	for (const char *word = words; word < words + length; word += strlen(word) + 1) {
+		if (g_str_has_suffix(word, ".py") || !strcmp(previous, "-m"))
+			return g_strndup(text__basename(word), 64);
+		previous = word;
+	}
+	return g_strndup(text__basename(words), 64);
+}
+
+int process__reopen_regular(int path_fd)
+{
+	auto_close int named = path_fd;
+	struct stat status;
+	char path[32];
+	int fd;
+
+	if (named < 0 || fstat(named, &status))
+		return -errno;
+	/* Files of /proc call themselves regular and empty, and reading some has effects. */
+	if (!S_ISREG(status.st_mode) || !status.st_size)
+		return -EINVAL;
+	g_snprintf(path, sizeof(path), "/proc/self/fd/%d", named);
+	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
+}
+
+int process__open_file(const struct process *process, const char *path)
+{
+	auto_close int base = openat(process->proc_fd, path[0] == '/' ? "root" : "cwd",
+	                             O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct open_how how = {
+		.flags = O_PATH | O_CLOEXEC,
+		.resolve = RESOLVE_NO_MAGICLINKS |
+	                   (path[0] == '/' ? RESOLVE_IN_ROOT : RESOLVE_BENEATH),
+	};
+	int own_gid, own_uid, fd = -EPERM;
+
+	if (base < 0)
+		base = fcntl(path[0] == '/' ? process->root_fd : process->cwd_fd, F_DUPFD_CLOEXEC,
+		             0);
+	if (base < 0)
+		return -errno;
+	/* The target chooses these names, and must not read root's files through a report. */
+	own_gid = setfsgid(process->gid);
+	own_uid = setfsuid(process->uid);
+	if ((uid_t)setfsuid(-1) == process->uid && (gid_t)setfsgid(-1) == process->gid)
+		fd = process__reopen_regular(
+			(int)syscall(SYS_openat2, base, path, &how, sizeof(how)));
+	setfsuid(own_uid);
+	setfsgid(own_gid);
+	return fd;
+}
+
+int process__open_folder(const struct process *process, const char *path)
+{
+	auto_close int root = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	struct open_how how = {.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
+	                       .resolve = RESOLVE_NO_SYMLINKS | RESOLVE_IN_ROOT};
+	int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+
+	return fd < 0 ? -errno : fd;
+}

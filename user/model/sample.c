@@ -1,0 +1,141 @@
+#include "model/sample.h"
+
+#include <stdlib.h>
+
+static void clear_process(void *pointer)
+{
+	struct process_sample *process = pointer;
+
+	g_free(process->heap);
+	g_array_unref(process->readings);
+	g_array_unref(process->tracked);
+	g_array_unref(process->survivors);
+}
+
+struct sample *sample__new(double at_s)
+{
+	struct sample *sample = g_new0(struct sample, 1);
+
+	sample->at_s = at_s;
+	sample->deaths = array_of(struct death);
+	sample->readings = array_of(struct reading);
+	sample->gpus = array_of(struct gpu_sample);
+	sample->processes = array_of(struct process_sample);
+	g_array_set_clear_func(sample->processes, clear_process);
+	return sample;
+}
+
+void sample__free(struct sample *sample)
+{
+	if (!sample)
+		return;
+	g_array_unref(sample->processes);
+	g_array_unref(sample->gpus);
+	g_array_unref(sample->readings);
+	g_array_unref(sample->deaths);
+	g_free(sample);
+}
+
+struct process_sample *sample__add_process(struct sample *sample, int pid, uint32_t generation)
+{
+	struct process_sample process = {
+		.pid = pid,
+		.generation = generation,
+		.rank = -1,
+		.readings = array_of(struct reading),
+		.tracked = array_of(struct holding),
+		.survivors = array_of(struct holding),
+	};
+
+	g_array_append_val(sample->processes, process);
+	return &g_array_index(sample->processes, struct process_sample, sample->processes->len - 1);
+}
+
+const struct process_sample *sample__process(const struct sample *sample, uint32_t generation)
+{
+	array_for_each (struct process_sample, process, sample->processes)
+		if (process->generation == generation)
+			return process;
+	return NULL;
+}
+
+const struct death *sample__principal_death(const struct sample *sample)
+{
+	const struct death *last = NULL;
+
+	array_for_each (struct death, death, sample->deaths) {
+		if (death->at_s < sample->at_s)
+			continue;
+		if (death->end >= END_CGROUP_OOM)
+			return death;
+		last = death;
+	}
+	return last;
+}
+
+const struct process_sample *sample__root(const struct sample *sample)
+{
+	return &g_array_index(sample->processes, struct process_sample, 0);
+}
+
+const struct gpu_sample *sample__gpu(const struct sample *sample, int index)
+{
+	array_for_each (struct gpu_sample, gpu, sample->gpus)
+		if (gpu->index == index)
+			return gpu;
+	return NULL;
+}
+
+const struct reading *readings__find(const GArray *readings, uint32_t account)
+{
+	array_for_each (struct reading, reading, readings)
+		if (reading->account == account)
+			return reading;
+	return NULL;
+}
+
+void readings__add(GArray *readings, uint32_t account, int64_t amount)
+{
+	struct reading *reading = (struct reading *)readings__find(readings, account);
+
+	if (reading)
+		reading->amount += amount;
+	else
+		g_array_append_vals(readings, &(struct reading){account, amount}, 1);
+}
+
+static int compare_holdings(const void *left, const void *right)
+{
+	const struct holding *a = left, *b = right;
+
+	return COMPARE(a->account, b->account) ?: COMPARE(a->stack->id, b->stack->id);
+}
+
+void holdings__normalize(GArray *holdings)
+{
+	struct holding *kept = NULL;
+	size_t count = 0;
+
+	g_array_sort(holdings, compare_holdings);
+	array_for_each (struct holding, holding, holdings) {
+		if (kept && !compare_holdings(kept, holding)) {
+			kept->bytes += holding->bytes;
+			kept->count += holding->count;
+			kept->resident_bytes += holding->resident_bytes;
+			kept->room_bytes = MAX(kept->room_bytes, holding->room_bytes);
+			kept->seen_bytes_per_s += holding->seen_bytes_per_s;
+			kept->unchanged_bytes_per_s += holding->unchanged_bytes_per_s;
+		} else {
+			kept = &g_array_index(holdings, struct holding, count++);
+			*kept = *holding;
+		}
+	}
+	g_array_set_size(holdings, count);
+}
+
+const struct holding *holdings__find(const GArray *holdings, const struct holding *like)
+{
+	if (!holdings->len)
+		return NULL;
+	return bsearch(like, holdings->data, holdings->len, sizeof(*like), compare_holdings);
+}

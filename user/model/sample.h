@@ -1,0 +1,140 @@
+/* What is known about a job at one moment. Everything that is reported is computed from these. */
+#pragma once
+
+#include "model/limit.h"
+#include "model/stack.h"
+#include "probe_abi.h"
+
+/* One census. */
+struct heap_counts {
+	/* MAPPED_CLASS has the private anonymous regions outside the heaps, resident or not. */
+	int64_t used_bytes[SIZE_CLASSES];
+	int64_t free_bytes;
+	int64_t python_bytes;
+	int64_t skipped_bytes; /* the heap changed under the walk there */
+};
+
+/* The outstanding blocks of one stack and account. */
+struct holding {
+	const struct stack *stack;
+	uint32_t account;
+	int64_t bytes;
+	int64_t count;
+	int64_t resident_bytes; /* differs from bytes for mappings, threads and children */
+	int64_t room_bytes;     /* what a mapping that is filling has yet to take */
+	/*
+	 * For survivors of a window: their bytes per second of the job's progress in it, and the
+	 * part whose content has not changed since, which is surely not a later block at the same
+	 * address. Both are 0 where the probes stay on.
+	 */
+	double seen_bytes_per_s;
+	double unchanged_bytes_per_s;
+};
+
+/* An account's total. It is in a sample only if it was measured for that sample. */
+struct reading {
+	uint32_t account;
+	int64_t amount;
+};
+
+struct process_sample {
+	int pid;
+	uint32_t generation;
+	int rank; /* in a distributed job, or -1 */
+	int descriptor_limit;
+	bool has_foreign_allocator;
+	const char *trouble;      /* what cannot be seen in it and why, or NULL; interned */
+	const char *cached_file;  /* the mapped file that has gained the most, or NULL; interned */
+	struct heap_counts *heap; /* NULL if no census was taken */
+	GArray *readings;
+	GArray *tracked;   /* struct holding, from probes that stay on */
+	GArray *survivors; /* struct holding, from windows */
+};
+
+struct gpu_sample {
+	int index; /* as nvidia-smi numbers them */
+	int64_t used_bytes;
+	int64_t cached_bytes; /* free in PyTorch's cache */
+	bool is_independent;  /* used_bytes is the driver's count, and not the probes' */
+	struct limit limit;
+};
+
+/* The latest allocation that a GPU had no room for. */
+struct failure {
+	uint64_t count; /* since the attach */
+	bool is_new;
+	double at_s;
+	int pid, gpu;
+	int64_t bytes;                           /* 0 if unknown */
+	int64_t allocated_bytes, reserved_bytes; /* by PyTorch, in that process */
+	const struct stack *stack;
+};
+
+enum end {
+	END_EXIT,
+	END_SIGNAL,
+	END_CGROUP_OOM,
+	END_MACHINE_OOM,
+	ENDS,
+};
+
+struct death {
+	double at_s;
+	int pid;
+	enum end end;
+	int number;            /* the exit status, or the signal */
+	int64_t peak_bytes;    /* resident, with mapped files */
+	int64_t limit_bytes;   /* of the cgroup that ran out */
+	int64_t refused_bytes; /* by the kernel, shortly before; the stack is then that call's */
+	const struct stack *stack; /* or NULL */
+};
+
+/* All since the attach. */
+struct expenses {
+	double running_s; /* the job's wall time, less its waits for a CPU */
+	double lost_s;    /* an estimate, from the probes' hits and measured prices */
+	uint32_t windows;
+	uint64_t dropped[DROP_KINDS];
+	uint32_t untraced_processes;
+};
+
+struct sample {
+	uint64_t id;      /* rises with time */
+	bool is_landmark; /* something has just died or run out of memory, so it is never thinned */
+	double at_s;      /* since the attach */
+	const char *name; /* interned */
+	int pid;
+	int64_t host_bytes;
+	struct limit limit;
+	struct charges charges;
+	struct limit tmpfs_limit; /* of the one that has filled the most */
+	const char *tmpfs_path;   /* interned */
+	struct expenses expenses;
+	struct failure failure;
+	GArray *deaths;    /* so far: the main process's, and crashes and OOM kills of the others */
+	GArray *readings;  /* of what the processes have in common */
+	GArray *gpus;      /* struct gpu_sample, by index */
+	GArray *processes; /* struct process_sample */
+};
+
+struct sample *sample__new(double at_s);
+void sample__free(struct sample *sample);
+
+/* The result is valid until the next one is added. */
+struct process_sample *sample__add_process(struct sample *sample, int pid, uint32_t generation);
+const struct process_sample *sample__process(const struct sample *sample, uint32_t generation);
+
+/* Of the deaths that followed this state, the first OOM kill or else the last. Or NULL. */
+const struct death *sample__principal_death(const struct sample *sample);
+/* Every sample has it. */
+const struct process_sample *sample__root(const struct sample *sample);
+const struct gpu_sample *sample__gpu(const struct sample *sample, int index);
+
+/* Adds to the account's reading, or starts one. */
+void readings__add(GArray *readings, uint32_t account, int64_t amount);
+const struct reading *readings__find(const GArray *readings, uint32_t account);
+
+/* Sorts by account and stack, and merges holdings that share both. */
+void holdings__normalize(GArray *holdings);
+/* In a normalized array, finds the holding of the same stack and account, or returns NULL. */
+const struct holding *holdings__find(const GArray *holdings, const struct holding *like);

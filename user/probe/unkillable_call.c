@@ -1,0 +1,38 @@
+#include "probe/unkillable_call.h"
+
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/base.h"
+
+#define STACK_BYTES (256 << 10)
+
+struct errand {
+	void (*work)(void *context);
+	void *context;
+};
+
+static int run_errand(void *pointer)
+{
+	const struct errand *errand = pointer;
+
+	/* Out of reach of a kill by process group, or by name. */
+	setpgid(0, 0);
+	prctl(PR_SET_NAME, "uprobe-change");
+	errand->work(errand->context);
+	return 0;
+}
+
+void shelter__run(void (*work)(void *context), void *context)
+{
+	char stack[STACK_BYTES] __attribute__((aligned(16)));
+	struct errand errand = {work, context};
+	pid_t pid = clone(run_errand, stack + sizeof(stack), CLONE_VM | CLONE_FILES | CLONE_VFORK,
+	                  &errand);
+
+	if (pid < 0)
+		work(context);
+	else
+		waitpid(pid, NULL, __WCLONE);
+}

@@ -1,0 +1,30 @@
+/* Takes note of deaths, and keeps the state of memory as it was before them. */
+#pragma once
+
+#include "analysis/report.h"
+#include "session/process_tree.h"
+
+struct growth_mark {
+	double at_s;
+	int64_t host_bytes;
+};
+
+bool last_state__is_any_dying(const struct tree *tree);
+/* Appends the new ones that matter, the main process's only with is_final. Returns whether any. */
+bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s, GArray *deaths);
+
+/* What the probes hold can be read after a death. This puts the rest back as it was last seen. */
+void last_state__keep(struct sample *sample, const struct sample *last);
+/*
+ * A job that has used up its room may thrash, and grow no more, long before it is killed. Given
+ * each report, this marks when it last grew; at 0 if it has had room since.
+ */
+void last_state__mark_growth(const struct report *report, struct growth_mark *mark);
+/* After an OOM kill, drops the samples of such a stall. */
+void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s);
+
+/*
+ * How many samples lead up to the state that explains the job's end: a worker's OOM kill, a GPU
+ * that ran out, or the moment before an orderly exit freed everything. 0 means the very end.
+ */
+size_t last_state__count(const GPtrArray *history, const GArray *deaths, bool is_exact);

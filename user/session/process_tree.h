@@ -1,0 +1,52 @@
+/* The processes of a job, as they come, exec and go. */
+#pragma once
+
+#include "inspect/proc_counters.h"
+#include "session/tracee.h"
+
+/* In one job. As many slots again stay free, so that each rests between two processes. */
+#define MOST_TRACEES 128
+
+/* One process. Its memory is counted even when there is no room for its probes. */
+struct kin {
+	struct process *process;
+	struct tracee *tracee; /* or NULL */
+	int children;
+
+	/* These are the books' to keep. */
+	struct ledger ledger;
+	bool is_booked;
+	int64_t shared_bytes; /* with its relatives, after a fork */
+	int descriptors;
+	GHashTable *mapped_files;
+	int64_t looked_at_file_bytes;
+	const char *cached_file;
+};
+
+struct tree {
+	struct toolkit *toolkit;
+	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
+	uid_t owner;        /* only this user's processes are looked into, unless it is root */
+	bool is_exact, is_resting;
+	struct code code;
+	uint32_t job;
+	GPtrArray *kin, *tracees;     /* the root first */
+	GHashTable *candidates;       /* pids that were seen once */
+	uint64_t dropped[DROP_KINDS]; /* by processes that have gone */
+	uint32_t uncounted;
+	bool has_ended;
+};
+
+/* Takes the root over, for which a slot must be free. The caller sets the fields above code. */
+void tree__init(struct tree *tree, struct process *root);
+void tree__clear(struct tree *tree);
+
+/* When the root has ended, it is kept, so that what it left can still be read. */
+void tree__update(struct tree *tree);
+void tree__set_resting(struct tree *tree, bool is_resting);
+/* Shares the job's room in the kernel's tables out among its processes. */
+void tree__limit_entries(const struct tree *tree, int64_t most_entries);
+
+const struct process *tree__root(const struct tree *tree);
+struct tracee *tree__find(const struct tree *tree, uint32_t generation);
+void tree__count_drops(const struct tree *tree, struct expenses *expenses);

@@ -1,0 +1,32 @@
+/* What outlived a window, followed afterwards without any probe. */
+#pragma once
+
+#include "inspect/address_space.h"
+#include "probe/window.h"
+
+struct survivor {
+	uint64_t address;
+	uint32_t account;
+	struct block block;
+	const struct stack *stack;
+
+	uint64_t room_bytes;
+	double weight_per_s; /* how many such blocks a second it stands for */
+	double found_s;
+	uint64_t fingerprint;
+	bool has_changed;
+};
+
+/*
+ * Merges a window's survivors, which need only their first four fields, into the kept ones. For
+ * each account, the new ones replace the old unless they are a much poorer catch.
+ */
+void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
+                           const struct window *window);
+
+/* Returns the struct roll_call for a census. */
+GArray *survivors__roll(const GArray *kept);
+/* Drops those that the census or the terrain show to be gone, and notes which have changed. */
+void survivors__check(GArray *kept, const GArray *roll, const struct terrain *terrain);
+
+void survivors__to_holdings(const GArray *kept, GArray *holdings);

@@ -1,0 +1,63 @@
+#include "session/tracer.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/file.h"
+
+#define LOAD_PERIOD_S 1.0
+/* With fewer CPUs idle, the time that memtrace takes is missing from a job. */
+#define SPARE_CPUS 0.4
+
+/* Each process takes a few dozen descriptors, and each library one. */
+static void allow_many_files(void)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files))
+		return;
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+}
+
+int toolkit__open(struct toolkit *toolkit, const struct kernel_opts *opts, struct error *error)
+{
+	struct modules *modules = modules__new();
+	int err;
+
+	allow_many_files();
+	toolkit__measure_load(toolkit);
+	err = kernel__load(opts, &toolkit->kernel, error)
+	              ?: price__measure(toolkit->kernel, modules, &toolkit->prices, error);
+	modules__free(modules);
+	if (!err)
+		g_debug("a hit costs %.2f us, %.2f us if stepped; a return %.2f us",
+		        1e6 * toolkit->prices.emulated_s, 1e6 * toolkit->prices.stepped_s,
+		        1e6 * toolkit->prices.return_s);
+	return err;
+}
+
+void toolkit__close(struct toolkit *toolkit)
+{
+	kernel__free(toolkit->kernel);
+	nvml__clear(&toolkit->nvml);
+}
+
+void toolkit__measure_load(struct toolkit *toolkit)
+{
+	g_autofree char *uptime = NULL;
+	double now = now_s(), idle_s;
+
+	if (now < toolkit->idle_read_s + LOAD_PERIOD_S)
+		return;
+	uptime = file__read(AT_FDCWD, "/proc/uptime");
+	if (!uptime || !strchr(uptime, ' '))
+		return;
+	idle_s = g_ascii_strtod(strchr(uptime, ' '), NULL);
+	toolkit->company.is_crowded =
+		toolkit->idle_read_s &&
+		idle_s - toolkit->idle_s < SPARE_CPUS * (now - toolkit->idle_read_s);
+	toolkit->idle_s = idle_s;
+	toolkit->idle_read_s = now;
+}

@@ -1,0 +1,49 @@
+#include "symbols/environment.h"
+
+#include <string.h>
+
+#define MAX_VARIABLES   4096
+#define MAX_ENTRY_BYTES 1024
+
+/* A program that uses `environ` has its own copy, which libc then uses too. */
+static uint64_t find_environ(struct modules *modules, const struct process *process,
+                             const struct maps *maps)
+{
+	bool is_program = true;
+
+	array_for_each (struct region, region, maps->regions) {
+		const struct module *module = NULL;
+		struct symbol symbol;
+		uint64_t list;
+
+		if (!region->executable || !region->inode)
+			continue;
+		if (is_program || strstr(region->name, "/libc.so") ||
+		    strstr(region->name, "/libc-2."))
+			module = modules__open(modules, process, region);
+		is_program = false;
+		if (module && module__find_symbol(module, "__environ", &symbol) &&
+		    process__read(process, module__bias(module, region) + symbol.address, &list,
+		                  sizeof(list)))
+			return list;
+	}
+	return 0;
+}
+
+char *environment__get(struct modules *modules, const struct process *process,
+                       const struct maps *maps, const char *name)
+{
+	uint64_t list = find_environ(modules, process, maps), address;
+	size_t length = strlen(name);
+
+	for (size_t i = 0; list && i < MAX_VARIABLES; i++) {
+		char entry[MAX_ENTRY_BYTES + 1] = "";
+
+		if (!process__read(process, list + 8 * i, &address, sizeof(address)) || !address)
+			break;
+		process__read_some(process, address, entry, MAX_ENTRY_BYTES);
+		if (!strncmp(entry, name, length) && entry[length] == '=')
+			return g_strdup(entry + length + 1);
+	}
+	return NULL;
+}

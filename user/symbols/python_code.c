@@ -1,0 +1,106 @@
+#include "symbols/python_code.h"
+
+#include <string.h>
+
+#define MAX_NAME_CHARACTERS  1024
+#define MAX_LINE_TABLE_BYTES (1 << 20)
+#define OBJECT_TYPE          8
+#define BYTES_DATA           32
+/* After the ASCII header, other strings have this much more before their characters. */
+#define WIDE_EXTRA_BYTES(layout) ((layout)->ascii_data == 48 ? 24 : 16)
+
+struct string_head {
+	uint64_t references, type, length, hash;
+	unsigned interned : 2, width : 3, compact : 1, ascii : 1;
+};
+
+static uint64_t word_at(const uint8_t *object, size_t offset)
+{
+	uint64_t word;
+
+	memcpy(&word, object + offset, sizeof(word));
+	return word;
+}
+
+static const char *read_string(const struct process *process, const struct python_layout *layout,
+                               uint64_t address)
+{
+	g_autoptr(GString) text = g_string_new(NULL);
+	uint8_t data[4 * MAX_NAME_CHARACTERS];
+	struct string_head head;
+	size_t length;
+
+	if (!process__read(process, address, &head, sizeof(head)) || !head.compact ||
+	    (head.width != 1 && head.width != 2 && head.width != 4))
+		return NULL;
+	length = MIN(head.length, MAX_NAME_CHARACTERS);
+	address += layout->ascii_data + (head.ascii ? 0 : WIDE_EXTRA_BYTES(layout));
+	if (!process__read(process, address, data, length * head.width))
+		return NULL;
+	for (size_t i = 0; i < length; i++) {
+		gunichar character = 0;
+
+		memcpy(&character, data + i * head.width, head.width);
+		/* Python holds a path's undecodable bytes as these surrogates. */
+		if (character >= 0xdc80 && character <= 0xdcff)
+			g_string_append_c(text, (char)character);
+		else
+			g_string_append_unichar(text, character && g_unichar_validate(character)
+			                                      ? character
+			                                      : 0xfffd);
+	}
+	if (length < head.length)
+		g_string_append(text, "...");
+	return g_intern_string(text->str);
+}
+
+static int read_line(const struct process *process, const struct python_layout *layout,
+                     uint64_t address, int first_line, int position)
+{
+	g_autofree uint8_t *table = NULL;
+	uint64_t bytes;
+
+	if (!process__read(process, address + 16, &bytes, sizeof(bytes)) ||
+	    bytes > MAX_LINE_TABLE_BYTES)
+		return 0;
+	table = g_malloc(bytes + 1);
+	if (!process__read(process, address + BYTES_DATA, table, bytes))
+		return 0;
+	return line_table__line(layout->lines, table, bytes, first_line, position);
+}
+
+/* A freed object has 0 or an allocator's pointer there. The top 16 bits hold flags since 3.14. */
+static bool is_live_count(uint64_t references)
+{
+	return (uint32_t)references && !(uint16_t)(references >> 32);
+}
+
+bool python_code__resolve(const struct process *process, const struct python_runtime *runtime,
+                          const struct python_frame *seen, struct frame *frame)
+{
+	const struct python_layout *layout = runtime->layout;
+	uint8_t code[PYTHON_CODE_HEAD_BYTES], again[PYTHON_CODE_HEAD_BYTES];
+	uint64_t filename, name, line_table;
+	uint32_t first_line;
+
+	if (!layout || !process__read(process, seen->code, code, sizeof(code)))
+		return false;
+	filename = word_at(code, layout->offsets.code_filename);
+	name = word_at(code, layout->offsets.code_name);
+	line_table = word_at(code, layout->offsets.code_line_table);
+	first_line = word_at(code, layout->offsets.code_first_line);
+	if (word_at(code, OBJECT_TYPE) != runtime->code_type ||
+	    python_code_check(filename, name, line_table, first_line) != seen->code_check)
+		return false;
+	*frame = (struct frame){
+		.is_python = true,
+		.file = read_string(process, layout, filename),
+		.function = read_string(process, layout, name),
+		.line = read_line(process, layout, line_table, (int)first_line, seen->instruction),
+	};
+	/* A freed object keeps its fields, while what they point to is reused. */
+	return frame->file && frame->function &&
+	       process__read(process, seen->code, again, sizeof(again)) &&
+	       is_live_count(word_at(again, 0)) &&
+	       word_at(again, layout->offsets.code_line_table) == line_table;
+}

@@ -1,0 +1,98 @@
+#include "symbols/python_layout.h"
+
+#include <string.h>
+
+#include "base/text.h"
+
+#define FRAME_OBJECT(instruction)                                                                  \
+	.thread_id = 176, .thread_frame = 24, .frame_bytes = 112, .frame_previous = 24,            \
+	.frame_code = 32, .frame_instruction = (instruction), .code_filename = 104,                \
+	.code_name = 112, .code_first_line = 40, .code_line_table = 120
+
+#define INTERPRETER_FRAME(id, frame, first_line, bytecode)                                         \
+	.thread_id = (id), .thread_frame = (frame), .frame_instruction = 56, .code_filename = 112, \
+	.code_name = 120, .code_line_table = 136, .code_first_line = (first_line),                 \
+	.code_bytecode = (bytecode)
+
+/* Newest first. These are the default builds, with a GIL, on x86-64. */
+static const struct python_layout layouts[] = {
+	{14,
+         NULL,
+         {INTERPRETER_FRAME(152, 72, 68, 208), .frame_bytes = 80, .frame_previous = 8,
+          .frame_owner = 74},
+         LINES_3_11,
+         40},
+	{13,
+         NULL,
+         {INTERPRETER_FRAME(152, 72, 68, 200), .frame_bytes = 72, .frame_previous = 8,
+          .frame_owner = 70},
+         LINES_3_11,
+         40},
+	{12,
+         NULL,
+         {INTERPRETER_FRAME(136, 56, 68, 192), .through_cframe = 1, .frame_bytes = 72,
+          .frame_previous = 8, .frame_owner = 70},
+         LINES_3_11,
+         40},
+	{11,
+         NULL,
+         {INTERPRETER_FRAME(152, 56, 72, 184), .through_cframe = 1, .cframe_frame = 8,
+          .frame_bytes = 72, .frame_previous = 48, .frame_code = 32, .frame_is_entry = 68},
+         LINES_3_11,
+         48},
+	{10, "Py_NewRef", {FRAME_OBJECT(96)}, LINES_3_10, 48},
+	{9, "PyFrame_GetCode", {FRAME_OBJECT(104)}, LINES_3_8, 48},
+	{8, "PyConfig_Read", {FRAME_OBJECT(104)}, LINES_3_8, 48},
+};
+
+static const struct python_layout *find_layout(const struct module *module,
+                                               const struct process *process, uint64_t bias)
+{
+	struct symbol symbol;
+	uint32_t version = 0;
+
+	/* Free-threaded builds lay every object out differently. */
+	if (module__find_symbol(module, "_Py_MergeZeroLocalRefcount", &symbol))
+		return NULL;
+	if (module__find_symbol(module, "Py_Version", &symbol) &&
+	    !process__read(process, bias + symbol.address, &version, sizeof(version)))
+		return NULL;
+	for (const struct python_layout *layout = layouts; layout < layouts + G_N_ELEMENTS(layouts);
+	     layout++)
+		if (version ? version >> 16 == (3U << 8 | layout->minor)
+		            : layout->marker &&
+		                      module__find_symbol(module, layout->marker, &symbol))
+			return layout;
+	return NULL;
+}
+
+struct python_runtime python_layout__detect(struct modules *modules, const struct process *process,
+                                            const struct maps *maps)
+{
+	struct python_runtime runtime = {0};
+	bool is_program = true;
+
+	array_for_each (struct region, region, maps->regions) {
+		const struct module *module = NULL;
+		struct symbol symbol;
+
+		if (!region->executable || !region->inode)
+			continue;
+		if (is_program || g_str_has_prefix(text__basename(region->name), "libpython"))
+			module = modules__open(modules, process, region);
+		is_program = false;
+		runtime.is_present |= g_str_has_prefix(text__basename(region->name), "libpypy");
+		if (module && module__find_symbol(module, "PyCode_Type", &symbol)) {
+			uint64_t bias = module__bias(module, region);
+
+			runtime.is_present = true;
+			runtime.code_type = bias + symbol.address;
+			runtime.layout = find_layout(module, process, bias);
+			runtime.pool_bytes = runtime.layout && runtime.layout->minor < 10
+			                             ? PAGE_BYTES
+			                             : POOL_BYTES;
+			break;
+		}
+	}
+	return runtime;
+}

@@ -1,0 +1,24 @@
+/* The CPython versions that can be read, and which of them a process runs. */
+#pragma once
+
+#include "probe_abi.h"
+#include "symbols/line_table.h"
+#include "symbols/module.h"
+
+struct python_layout {
+	int minor;
+	const char *marker; /* before Py_Version existed: a symbol that this version added */
+	struct python_offsets offsets;
+	enum line_format lines;
+	int ascii_data;
+};
+
+struct python_runtime {
+	bool is_present;
+	const struct python_layout *layout; /* NULL if there is none, or it is not one we know */
+	uint64_t pool_bytes;                /* of its small objects */
+	uint64_t code_type;                 /* the address of PyCode_Type */
+};
+
+struct python_runtime python_layout__detect(struct modules *modules, const struct process *process,
+                                            const struct maps *maps);

@@ -1,0 +1,206 @@
+#include "symbols/symbols.h"
+
+#include <dwarf.h>
+#include <gelf.h>
+#include <libiberty/demangle.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_NAME_BYTES 512
+/* libdw inflates compressed sections whole, into our memory. */
+#define MAX_INFLATED_BYTES (48 << 20)
+#define MAX_INLINED        32
+
+struct symbols {
+	GHashTable *dwarves; /* struct module to Dwarf, which may be NULL */
+};
+
+static void end_dwarf(void *dwarf)
+{
+	dwarf_end(dwarf);
+}
+
+struct symbols *symbols__new(void)
+{
+	struct symbols *symbols = g_new0(struct symbols, 1);
+
+	symbols->dwarves = g_hash_table_new_full(NULL, NULL, NULL, end_dwarf);
+	return symbols;
+}
+
+void symbols__free(struct symbols *symbols)
+{
+	if (!symbols)
+		return;
+	g_hash_table_unref(symbols->dwarves);
+	g_free(symbols);
+}
+
+static bool is_safe_to_load(Elf *elf)
+{
+	uint64_t inflated_bytes = 0;
+	size_t names = 0;
+
+	elf_getshdrstrndx(elf, &names);
+	for (Elf_Scn *section = elf_nextscn(elf, NULL); section;
+	     section = elf_nextscn(elf, section)) {
+		GElf_Shdr header;
+		GElf_Chdr compressed;
+		const char *name = gelf_getshdr(section, &header)
+		                           ? elf_strptr(elf, names, header.sh_name)
+		                           : NULL;
+
+		/* libdw would open the path that such a link names, as root and outside the
+		 * target's root. */
+		if (!name || !strcmp(name, ".gnu_debugaltlink") ||
+		    g_str_has_prefix(name, ".zdebug"))
+			return false;
+		if (gelf_getchdr(section, &compressed))
+			inflated_bytes += MIN(compressed.ch_size, MAX_INFLATED_BYTES);
+	}
+	return inflated_bytes < MAX_INFLATED_BYTES;
+}
+
+static Dwarf *dwarf_of(struct symbols *symbols, struct module *module)
+{
+	Elf *elf = module__debug_elf(module);
+	void *dwarf = NULL;
+
+	if (elf && !g_hash_table_lookup_extended(symbols->dwarves, module, NULL, &dwarf)) {
+		dwarf = is_safe_to_load(elf) ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
+		g_hash_table_insert(symbols->dwarves, module, dwarf);
+	}
+	return dwarf;
+}
+
+static void append_demangled(const char *piece, size_t length, void *name)
+{
+	GString *string = name;
+
+	if (string->len < MAX_NAME_BYTES)
+		g_string_append_len(string, piece, (gssize)MIN(length, MAX_NAME_BYTES));
+}
+
+const char *symbols__readable_name(const char *symbol)
+{
+	g_autoptr(GString) name = g_string_new(NULL);
+	g_autofree char *bare = NULL;
+
+	if (!symbol)
+		return NULL;
+	/* Without a version, or a suffix of the compiler's such as .cold or .isra.0. */
+	bare = g_strndup(symbol, MIN(strcspn(symbol, ".@"), 8 * MAX_NAME_BYTES));
+	if (!cplus_demangle_v3_callback(bare, DMGL_NO_OPTS, append_demangled, name))
+		g_string_assign(name, bare);
+	if (name->len > MAX_NAME_BYTES)
+		g_string_append(g_string_truncate(name, MAX_NAME_BYTES), "...");
+	return g_intern_string(name->str);
+}
+
+static bool find_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *unit)
+{
+	Dwarf_CU *cu = NULL;
+
+	if (dwarf_addrdie(dwarf, address, unit))
+		return true;
+	/* clang writes no index of addresses. */
+	while (!dwarf_get_units(dwarf, cu, &cu, NULL, NULL, unit, NULL))
+		if (dwarf_haspc(unit, address) == 1)
+			return true;
+	return false;
+}
+
+static const char *full_path(Dwarf_Die *unit, const char *file)
+{
+	Dwarf_Attribute attribute;
+	const char *folder = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute));
+	g_autofree char *path = NULL;
+
+	if (file && file[0] != '/' && folder && folder[0] == '/')
+		path = g_canonicalize_filename(file, folder);
+	return g_intern_string(path ?: file);
+}
+
+static const char *name_of_die(Dwarf_Die *die)
+{
+	Dwarf_Attribute attribute;
+
+	return symbols__readable_name(
+		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute))
+			?: dwarf_diename(die));
+}
+
+/* Moves frame's file and line to where an inlined function was called. */
+static void move_to_call(Dwarf_Die *unit, Dwarf_Die *inlined, struct frame *frame)
+{
+	Dwarf_Word file = 0, line = 0;
+	Dwarf_Attribute attribute;
+	Dwarf_Files *files;
+
+	frame->file = NULL;
+	if (!dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &file) &&
+	    !dwarf_getsrcfiles(unit, &files, NULL))
+		frame->file = full_path(unit, dwarf_filesrc(files, file, NULL, NULL));
+	dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
+	frame->line = frame->file ? (int)MIN(line, INT32_MAX) : 0;
+}
+
+/* Collects the inlined calls below scope that hold the address, outermost first. */
+static bool find_inlined(Dwarf_Die *scope, uint64_t address, GArray *inlined, int depth)
+{
+	Dwarf_Die child;
+
+	if (depth > 2 * MAX_INLINED || dwarf_child(scope, &child))
+		return false;
+	do {
+		int tag = dwarf_tag(&child);
+
+		if (dwarf_haspc(&child, address) == 1) {
+			if (tag == DW_TAG_inlined_subroutine)
+				g_array_append_val(inlined, child);
+			find_inlined(&child, address, inlined, depth + 1);
+			return true;
+		}
+		if (tag == DW_TAG_namespace && find_inlined(&child, address, inlined, depth + 1))
+			return true;
+	} while (!dwarf_siblingof(&child, &child));
+	return false;
+}
+
+/* Appends the inlined frames, and leaves the outer function's file and line in frame. */
+static void add_debug_frames(Dwarf *dwarf, struct frame *frame, GArray *frames)
+{
+	g_autoptr(GArray) inlined = array_of(Dwarf_Die);
+	Dwarf_Die unit;
+	Dwarf_Line *line = find_unit(dwarf, frame->address, &unit)
+	                           ? dwarf_getsrc_die(&unit, frame->address)
+	                           : NULL;
+
+	if (!line || dwarf_lineno(line, &frame->line))
+		return;
+	frame->file = full_path(&unit, dwarf_linesrc(line, NULL, NULL));
+	find_inlined(&unit, frame->address, inlined, 0);
+	for (size_t i = inlined->len; i--;) {
+		Dwarf_Die *die = &g_array_index(inlined, Dwarf_Die, i);
+
+		frame->function = name_of_die(die);
+		g_array_append_val(frames, *frame);
+		move_to_call(&unit, die, frame);
+	}
+}
+
+GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t address)
+{
+	GArray *frames = array_of(struct frame);
+	struct frame frame = {.address = address};
+
+	if (module) {
+		Dwarf *dwarf = dwarf_of(symbols, module);
+
+		frame.module = g_intern_string(module__path(module));
+		if (dwarf)
+			add_debug_frames(dwarf, &frame, frames);
+		frame.function = symbols__readable_name(module__function_at(module, address, NULL));
+	}
+	return g_array_append_val(frames, frame);
+}
