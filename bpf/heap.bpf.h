@@ -1,4 +1,4 @@
-/* malloc, mmap and their kin, of glibc and of other allocators. */
+/* malloc, mmap and related functions, of glibc and of other allocators. */
 #pragma once
 
 #include "call.bpf.h"

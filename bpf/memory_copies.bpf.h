@@ -11,20 +11,20 @@
 #define BYTES_HEAD_BYTES  32
 #define STRING_IS_ASCII   64
 
-__noinline int send_relic(__u32 generation, __u64 address, __u64 bytes)
+__noinline int send_memory_copy(__u32 generation, __u64 address, __u64 bytes)
 {
-	struct relic *relic = bpf_ringbuf_reserve(&events, sizeof(*relic), 0);
+	struct memory_copy *copy = bpf_ringbuf_reserve(&events, sizeof(*copy), 0);
 
-	if (!relic)
+	if (!copy)
 		return 0;
 	/* Without the barrier, clang drops the bound that the verifier needs. */
 	asm volatile("" : "+r"(bytes));
-	if (bytes > sizeof(relic->data))
-		bytes = sizeof(relic->data);
-	relic->address = address;
-	relic->generation = generation;
-	relic->bytes = bpf_probe_read_user(relic->data, bytes, (void *)address) ? 0 : bytes;
-	bpf_ringbuf_submit(relic, 0);
+	if (bytes > sizeof(copy->data))
+		bytes = sizeof(copy->data);
+	copy->address = address;
+	copy->generation = generation;
+	copy->bytes = bpf_probe_read_user(copy->data, bytes, (void *)address) ? 0 : bytes;
+	bpf_ringbuf_submit(copy, 0);
 	return 0;
 }
 
@@ -33,12 +33,12 @@ static __always_inline void send_string(__u32 generation, __u64 address)
 	__u64 state = read_user_word(address + STRING_STATE),
 	      length = read_user_word(address + OBJECT_SIZE);
 
-	send_relic(generation, address,
-	           state & STRING_IS_ASCII ? ASCII_HEAD_BYTES + length
-	                                   : STRING_HEAD_BYTES + length * (state >> 2 & 7));
+	send_memory_copy(generation, address,
+	                 state & STRING_IS_ASCII ? ASCII_HEAD_BYTES + length
+	                                         : STRING_HEAD_BYTES + length * (state >> 2 & 7));
 }
 
-__noinline int send_frame_relics(__u32 scratch_index, __u32 number)
+__noinline int send_frame_copies(__u32 scratch_index, __u32 number)
 {
 	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
 	__u64 code, table;
@@ -49,16 +49,16 @@ __noinline int send_frame_relics(__u32 scratch_index, __u32 number)
 	generation = scratch->event.generation;
 	code = scratch->event.python[number % MAX_PYTHON_FRAMES].code;
 	table = read_user_word(code + scratch->python.code_line_table);
-	send_relic(generation, code, PYTHON_CODE_HEAD_BYTES);
+	send_memory_copy(generation, code, PYTHON_CODE_HEAD_BYTES);
 	send_string(generation, read_user_word(code + scratch->python.code_filename));
 	send_string(generation, read_user_word(code + scratch->python.code_name));
-	send_relic(generation, table, BYTES_HEAD_BYTES + read_user_word(table + OBJECT_SIZE));
+	send_memory_copy(generation, table, BYTES_HEAD_BYTES + read_user_word(table + OBJECT_SIZE));
 	return 1;
 }
 
-__noinline int send_relics(__u32 scratch_index)
+__noinline int send_memory_copies(__u32 scratch_index)
 {
-	for (__u32 i = 0; i < MAX_PYTHON_FRAMES && send_frame_relics(scratch_index, i); i++)
+	for (__u32 i = 0; i < MAX_PYTHON_FRAMES && send_frame_copies(scratch_index, i); i++)
 		;
 	return 0;
 }

@@ -1,15 +1,15 @@
 /* Takes the current stack, names it by a hash, and announces it to user space once. */
 #pragma once
 
+#include "memory_copies.bpf.h"
 #include "native.bpf.h"
 #include "python.bpf.h"
-#include "memory_copies.bpf.h"
 
 #define SCRATCH_TRIES    8
 #define MAX_THREAD_STACK (1ULL << 30)
 /* No code object is freed, made anew and entered this soon without a stack being taken. */
 #define CODE_LASTS_NS    30000
-#define RELICS_PERIOD_NS 100000000
+#define COPIES_PERIOD_NS 100000000
 
 __u64 one_off_stacks;
 
@@ -165,9 +165,9 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	take_python_frames(index, thread);
 	/* An exit may follow a refused allocation at once. */
 	if (event->function == ROW_DEATH ||
-	    (family == FAMILY_RARE && since_ns >= process->relics_due_ns)) {
-		process->relics_due_ns = since_ns + RELICS_PERIOD_NS;
-		send_relics(index);
+	    (family == FAMILY_RARE && since_ns >= process->copies_due_ns)) {
+		process->copies_due_ns = since_ns + COPIES_PERIOD_NS;
+		send_memory_copies(index);
 	}
 
 	event->native_status = native_walk(index);

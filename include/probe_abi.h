@@ -71,7 +71,7 @@ struct fate {
 };
 
 /* A piece of a dying process's memory. No other event has its size. */
-struct relic {
+struct memory_copy {
 	__u64 address;
 	__u32 generation;
 	__u32 bytes;
@@ -88,7 +88,7 @@ struct probe_process {
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
 	__u64 start_stack;
-	__u64 relics_due_ns;
+	__u64 copies_due_ns;
 	__s64 most_entries; /* in the tables that all jobs share, and that do not evict; 0: any */
 	__u8 stops_at_load; /* a command that memtrace starts waits there until libc has its probes
 	                     */

@@ -20,7 +20,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
 	maps__free(maps);
 	g_assert_true(g_utf8_validate(printable, -1, NULL) && !strpbrk(printable, "\033\r\n"));
 	file__number(text, "VmRSS");
-	hazard__of_target(TRAMPOLINE_BREAKPOINT, text);
+	uretprobe_quirks__of_target(TRAMPOLINE_BREAKPOINT, text);
 	g_free(cgroup__memory_folder(text, second));
 	identity->cgroups = g_strdup(text);
 	identity__place(identity, (const char *)data, bytes);

@@ -93,14 +93,14 @@ static double awake_share(bool is_stirring, double tooth_bytes)
 {
 	struct sample *sample = sample__new(0);
 	struct report *report = report__new(sample);
-	struct rest rest = {.is_resting = true};
+	struct idle_policy rest = {.is_resting = true};
 	int awake = 0;
 
 	report->verdict = VERDICT_STEADY;
 	g_array_append_vals(report->resources, &(struct resource){.is_stirring = is_stirring}, 1);
 	for (int second = 1; second <= 86400; second++) {
 		sample->host_bytes = (int64_t)(1e9 + tooth_bytes * g_random_double());
-		rest__decide(&rest, report, second);
+		idle_policy__decide(&rest, report, second);
 		awake += !rest.is_resting;
 	}
 	report__free(report);
@@ -119,8 +119,9 @@ TEST(many_jobs_take_no_more_than_one)
 {
 	for (enum stage stage = STAGE_OPENING; stage <= STAGE_RESTING; stage++) {
 		int jobs = g_random_int_range(2, 128);
-		struct duties one = duties__for(stage, &(struct company){1, 1, false});
-		struct duties each = duties__for(stage, &(struct company){jobs, jobs, false});
+		struct cpu_limits one = cpu_limits__for(stage, &(struct host_load){1, 1, false});
+		struct cpu_limits each =
+			cpu_limits__for(stage, &(struct host_load){jobs, jobs, false});
 
 		assert_near(jobs * (each.sample + each.census), one.sample + one.census, 1e-6);
 	}

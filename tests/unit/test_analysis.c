@@ -23,33 +23,34 @@ struct story {
 	double seen_per_s[2];
 };
 
-static struct sample *sample_at(const struct story *story, double at_s)
+static struct sample *sample_at(const struct story *summary, double at_s)
 {
 	struct sample *sample = sample__new(at_s);
 	struct process_sample *process = sample__add_process(sample, 7, 1);
-	int64_t tensors = (int64_t)(story->tensors_per_s * at_s);
+	int64_t tensors = (int64_t)(summary->tensors_per_s * at_s);
 
 	sample->pid = 7;
 	sample->host_bytes =
 		(int64_t)(1e9 +
-	                  (story->live_per_s + story->free_per_s + story->other_per_s) * at_s +
-	                  story->noise_bytes * g_random_double());
+	                  (summary->live_per_s + summary->free_per_s + summary->other_per_s) *
+	                          at_s +
+	                  summary->noise_bytes * g_random_double());
 	sample->limit = (struct limit){4e9, (int64_t)4e9 - sample->host_bytes, LIMIT_CGROUP};
 	process->heap = g_new0(struct heap_counts, 1);
-	process->heap->used_bytes[CLASS] = (int64_t)(story->live_per_s * at_s);
-	process->heap->free_bytes = (int64_t)(story->free_per_s * at_s);
+	process->heap->used_bytes[CLASS] = (int64_t)(summary->live_per_s * at_s);
+	process->heap->free_bytes = (int64_t)(summary->free_per_s * at_s);
 	readings__add(process->readings, ACCOUNT_ANONYMOUS, sample->host_bytes);
 	readings__add(process->readings, ACCOUNT_TENSORS, tensors);
 	readings__add(sample->readings, ACCOUNT_WRITTEN,
-	              (int64_t)(story->neighbour_tmpfs_per_s * at_s));
+	              (int64_t)(summary->neighbour_tmpfs_per_s * at_s));
 	g_array_append_vals(sample->gpus,
 	                    &(struct gpu_sample){.used_bytes = tensors, .is_independent = true}, 1);
-	for (size_t i = 0; i < 2 && story->stacks[i]; i++) {
-		struct holding holding = {
-			story->stacks[i],    CLASS, 100, 1, 100, 0, story->seen_per_s[i],
-			story->seen_per_s[i]};
+	for (size_t i = 0; i < 2 && summary->stacks[i]; i++) {
+		struct stack_usage usage = {
+			summary->stacks[i],    CLASS, 100, 1, 100, 0, summary->seen_per_s[i],
+			summary->seen_per_s[i]};
 
-		g_array_append_val(process->survivors, holding);
+		g_array_append_val(process->survivors, usage);
 	}
 	return sample;
 }
@@ -68,11 +69,11 @@ static void start_history(void)
 	history = history__new();
 }
 
-static struct report *tell(const struct story *story, double seconds)
+static struct report *tell(const struct story *summary, double seconds)
 {
 	start_history();
 	for (int i = 0; i < 2 * seconds; i++)
-		history__add(history, sample_at(story, i / 2.0));
+		history__add(history, sample_at(summary, i / 2.0));
 	return analysis__run(history);
 }
 
@@ -81,15 +82,15 @@ TEST(findings_and_the_remainder_add_up_to_the_growth)
 	g_autofree struct stack *a = new_stack(1), *b = new_stack(2);
 
 	for (int round = 0; round < 100; round++) {
-		struct story story = {g_random_double_range(0, 5e6),
-		                      g_random_double_range(0, 5e6),
-		                      g_random_double_range(-2e6, 5e6),
-		                      .tensors_per_s = g_random_double_range(0, 1e6),
-		                      .noise_bytes = 1e7,
-		                      .stacks = {a, b},
-		                      .seen_per_s = {g_random_double_range(0, 5e6),
-		                                     g_random_double_range(0, 5e6)}};
-		struct report *report = tell(&story, 30);
+		struct story summary = {g_random_double_range(0, 5e6),
+		                        g_random_double_range(0, 5e6),
+		                        g_random_double_range(-2e6, 5e6),
+		                        .tensors_per_s = g_random_double_range(0, 1e6),
+		                        .noise_bytes = 1e7,
+		                        .stacks = {a, b},
+		                        .seen_per_s = {g_random_double_range(0, 5e6),
+		                                       g_random_double_range(0, 5e6)}};
+		struct report *report = tell(&summary, 30);
 
 		array_for_each (struct resource, resource, report->resources) {
 			double sum = resource->unexplained_bytes_per_s;
@@ -145,9 +146,9 @@ TEST(a_step_of_another_heap_is_explained_while_it_is_much_of_the_rate)
 		struct report *report;
 
 		for (int tick = 1; tick <= 60; tick++) {
-			struct story story = {cases[i].live_per_s, .stacks = {a},
-			                      .seen_per_s = {4e6}};
-			struct sample *sample = sample_at(&story, tick / 2.0);
+			struct story summary = {cases[i].live_per_s, .stacks = {a},
+			                        .seen_per_s = {4e6}};
+			struct sample *sample = sample_at(&summary, tick / 2.0);
 			struct process_sample *other = sample__add_process(sample, 8, 2);
 
 			other->heap = g_new0(struct heap_counts, 1);
@@ -172,9 +173,9 @@ TEST(only_growth_that_is_mostly_unexplained_calls_for_more_samples)
 	g_autofree struct stack *a = new_stack(1);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		struct story story = {cases[i].live_per_s, .other_per_s = cases[i].other_per_s,
-		                      .stacks = {a}, .seen_per_s = {4e6}};
-		struct report *report = tell(&story, 30);
+		struct story summary = {cases[i].live_per_s, .other_per_s = cases[i].other_per_s,
+		                        .stacks = {a}, .seen_per_s = {4e6}};
+		struct report *report = tell(&summary, 30);
 
 		assert_int_equal(resource__needs_samples(report__resource(report, -1)),
 		                 cases[i].needs_samples);
@@ -193,17 +194,17 @@ TEST(a_heap_that_kept_segments_pin_is_referred_to_their_finding)
 	} segments[] = {{a, 4e6, true}, {b, 4e6, false}, {a, 1e3, false}};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(segments); i++) {
-		struct holding block = {a, CLASS, .bytes = 100, .count = 1};
-		struct holding segment = {segments[i].stack, ACCOUNT_SHARED, .bytes = 4096,
-		                          .count = 1};
+		struct stack_usage block = {a, CLASS, .bytes = 100, .count = 1};
+		struct stack_usage segment = {segments[i].stack, ACCOUNT_SHARED, .bytes = 4096,
+		                              .count = 1};
 		struct rise rise = {0};
 		struct share share = blame__nobody(sample__root(sample), CLASS, &rise, 8e6);
 		struct findings *findings = findings__new(-1);
 		struct report *report = report__new(sample);
 
-		share.holding = &block;
+		share.usage = &block;
 		findings__add(findings, KIND_RETAINED, &share);
-		share.holding = &segment;
+		share.usage = &segment;
 		share.bytes_per_s = segments[i].bytes_per_s;
 		findings__add(findings, KIND_SHARED, &share);
 		findings__finish(findings, 1e5, report);
@@ -256,8 +257,8 @@ TEST(a_trifle_in_one_rank_is_not_waited_for_beside_the_leak_of_another)
 	report = analysis__run(samples);
 	assert_int_equal(report->verdict, VERDICT_GROWING);
 	assert_null(report->waiting_for);
-	array_for_each (struct wish, wish, report->wishes)
-		assert_false(wish->is_major);
+	array_for_each (struct stack_request, request, report->wishes)
+		assert_false(request->is_major);
 	report__free(report);
 }
 
@@ -270,10 +271,10 @@ TEST(beside_a_named_leak_only_a_larger_remainder_gets_the_reserve)
 			tell(&(struct story){4e6, .other_per_s = is_larger ? 6e6 : 2e6,
 		                             .stacks = {a}, .seen_per_s = {4e6}},
 		             30);
-		const struct wish *wish = (struct wish *)report->wishes->data;
+		const struct stack_request *request = (struct stack_request *)report->wishes->data;
 
-		assert_true(wish->accounts[ACCOUNT_TOUCHED]);
-		assert_int_equal(wish->is_major, is_larger);
+		assert_true(request->accounts[ACCOUNT_TOUCHED]);
+		assert_int_equal(request->is_major, is_larger);
 		report__free(report);
 	}
 }
@@ -324,10 +325,10 @@ TEST(a_neighbours_tmpfs_is_not_the_jobs_and_starves_no_window)
 	struct report *report = tell(&(struct story){.neighbour_tmpfs_per_s = 1e8}, 30);
 
 	assert_int_equal(report->verdict, VERDICT_STEADY);
-	assert_false(g_array_index(report->wishes, struct wish, 0).is_major);
+	assert_false(g_array_index(report->wishes, struct stack_request, 0).is_major);
 	report__free(report);
 	report = tell(&(struct story){5e4, 2e6, .neighbour_tmpfs_per_s = 1e8}, 30);
-	assert_true(g_array_index(report->wishes, struct wish, 0).accounts[CLASS]);
+	assert_true(g_array_index(report->wishes, struct stack_request, 0).accounts[CLASS]);
 	report__free(report);
 }
 
@@ -345,8 +346,8 @@ static bool finds_replaced_block(struct stack *stack, double twice_share)
 
 		process->heap->used_bytes[MAPPED_CLASS] = bytes;
 		g_array_append_vals(process->tracked,
-		                    &(struct holding){stack, MAPPED_CLASS, bytes, count,
-		                                      bytes / count, 0, 0, 0},
+		                    &(struct stack_usage){stack, MAPPED_CLASS, bytes, count,
+		                                          bytes / count, 0, 0, 0},
 		                    1);
 		history__add(samples, sample);
 	}
@@ -368,7 +369,7 @@ TEST(a_replaced_block_is_found_though_it_is_often_there_twice)
 	assert_in_range(found, 297, 300);
 }
 
-static enum verdict verdict_under_teeth(const struct story *story, double tooth_bytes,
+static enum verdict verdict_under_teeth(const struct story *summary, double tooth_bytes,
                                         double seconds)
 {
 	g_autoptr(GPtrArray) samples = history__new();
@@ -376,7 +377,7 @@ static enum verdict verdict_under_teeth(const struct story *story, double tooth_
 	enum verdict verdict;
 
 	for (int i = 0; i < 2 * seconds; i++) {
-		struct sample *sample = sample_at(story, i / 2.0);
+		struct sample *sample = sample_at(summary, i / 2.0);
 
 		sample__root(sample)->heap->used_bytes[CLASS] =
 			(int64_t)(tooth_bytes * (i % 6) / 5);
@@ -455,7 +456,7 @@ TEST(an_oom_kill_after_few_censuses_keeps_its_line)
 {
 	static const double times_s[] = {0.4, 1, 1.3, 1.7, 1.8, 1.9, 2, 2.4, 3.9, 4, 4.5, 5.6};
 	g_autofree struct stack *a = new_stack(1);
-	struct story story = {9e7, .stacks = {a}, .seen_per_s = {1.4e8}};
+	struct story summary = {9e7, .stacks = {a}, .seen_per_s = {1.4e8}};
 
 	for (size_t count = 9; count <= G_N_ELEMENTS(times_s); count++) {
 		struct death death = {.at_s = times_s[count - 1], .pid = 7, .end = END_CGROUP_OOM};
@@ -463,7 +464,7 @@ TEST(an_oom_kill_after_few_censuses_keeps_its_line)
 
 		start_history();
 		for (size_t i = 0; i < count; i++) {
-			struct sample *sample = sample_at(&story, times_s[i]);
+			struct sample *sample = sample_at(&summary, times_s[i]);
 
 			g_array_append_vals(sample->deaths, &death, i + 1 == count);
 			history__add(history,
@@ -488,14 +489,14 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 	                    1);
 	for (int round = 0; round < 10; round++) {
 		double full_s = 3 + 2 * round;
-		struct story story = {3e9 / full_s, .stacks = {a}, .seen_per_s = {3e9 / full_s}};
+		struct story summary = {3e9 / full_s, .stacks = {a}, .seen_per_s = {3e9 / full_s}};
 		struct growth_mark mark = {0};
 		struct sample *sample;
 		struct report *report;
 
 		start_history();
 		for (int i = 0; i < 120; i++) {
-			sample = sample_at(&story, fmin(i / 2.0, full_s));
+			sample = sample_at(&summary, fmin(i / 2.0, full_s));
 			sample->at_s = i / 2.0;
 			history__add(history, sample);
 			report = analysis__run(history);
@@ -503,7 +504,7 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 			report__free(report);
 		}
 		last_state__skip_stall(history, deaths, mark.at_s);
-		sample = sample_at(&story, full_s);
+		sample = sample_at(&summary, full_s);
 		last_state__keep(sample, history__latest(history));
 		g_array_append_vals(sample->deaths, deaths->data, 1);
 		history__add(history, sample);
@@ -511,7 +512,7 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 		assert_int_equal(report->cause, CAUSE_GROWTH);
 		assert_int_equal(report->findings->len, 1);
 		assert_near(g_array_index(report->findings, struct finding, 0).bytes_per_s,
-		            story.live_per_s, 0.02);
+		            summary.live_per_s, 0.02);
 		report__free(report);
 	}
 }
@@ -520,18 +521,18 @@ TEST(a_stall_at_the_limit_keeps_the_line_and_the_rate_from_before_it)
 static enum kind first_kind_after(int steps)
 {
 	g_autofree struct stack *a = new_stack(1);
-	struct story story = {1e4, .stacks = {a}, .seen_per_s = {1e4}};
+	struct story summary = {1e4, .stacks = {a}, .seen_per_s = {1e4}};
 	struct report *report;
 	enum kind kind;
 
 	start_history();
 	for (int i = 0; i <= 60; i++) {
-		struct sample *sample = sample_at(&story, i / 2.0);
+		struct sample *sample = sample_at(&summary, i / 2.0);
 		struct heap_counts *heap = sample__root(sample)->heap;
 
 		heap->used_bytes[CLASS] = 0;
 		heap->used_bytes[33] = 5000LL * i;
-		g_array_index(sample__root(sample)->survivors, struct holding, 0).account = 33;
+		g_array_index(sample__root(sample)->survivors, struct stack_usage, 0).account = 33;
 		heap->free_bytes =
 			MIN(i, 24) * steps / 24 * (30000000LL / steps) + (i > 57 ? 4000000 : 0);
 		sample->host_bytes += heap->free_bytes;
@@ -561,8 +562,9 @@ TEST(free_chunks_outrank_a_leak_only_by_a_clear_lead)
 	g_autofree struct stack *a = new_stack(1);
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-		struct story story = {4e6, 4e6 * cases[i].lead, .stacks = {a}, .seen_per_s = {4e6}};
-		struct report *report = tell(&story, 30);
+		struct story summary = {4e6, 4e6 * cases[i].lead, .stacks = {a},
+		                        .seen_per_s = {4e6}};
+		struct report *report = tell(&summary, 30);
 		const struct finding *findings = (struct finding *)report->findings->data;
 
 		assert_int_equal(report->findings->len, 2);

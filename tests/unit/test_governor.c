@@ -151,13 +151,13 @@ TEST(false_bursts_do_not_hurry_a_watch)
 
 TEST(a_wait_that_is_reported_late_ends_no_lease)
 {
-	struct stopwatch stopwatch = {0};
+	struct run_clock run_clock = {0};
 	struct lease lease = lease__start(0.3, 0.02);
 	double running_s = 0;
 
 	/* The job waits for four laps of ten, and the kernel says so in the fifth. */
 	for (int lap = 0; lap < 100; lap++) {
-		double own_s = stopwatch__count(&stopwatch, 0.05, lap % 10 == 4 ? 0.2 : 0);
+		double own_s = run_clock__count(&run_clock, 0.05, lap % 10 == 4 ? 0.2 : 0);
 
 		lease__update(&lease, own_s, 0.001);
 		running_s += own_s;

@@ -97,10 +97,10 @@ TEST(return_probes_stay_off_where_they_crash)
 	const char *shadowed = "Seccomp:\t0\nx86_Thread_features:\tshstk \n";
 
 	for (enum trampoline kind = 0; kind <= TRAMPOLINE_SYSCALL; kind++) {
-		assert_null(hazard__of_target(kind, plain));
-		assert_int_equal(!!hazard__of_target(kind, confined),
+		assert_null(uretprobe_quirks__of_target(kind, plain));
+		assert_int_equal(!!uretprobe_quirks__of_target(kind, confined),
 		                 kind == TRAMPOLINE_FILTERED_SYSCALL);
-		assert_int_equal(!!hazard__of_target(kind, shadowed),
+		assert_int_equal(!!uretprobe_quirks__of_target(kind, shadowed),
 		                 kind == TRAMPOLINE_BREAKPOINT);
 	}
 }

@@ -35,7 +35,8 @@ static struct sample *sample_at(double at_s, const struct stack *stack)
 			continue;
 		process->heap->used_bytes[CLASS] = (int64_t)(5e3 * at_s);
 		g_array_append_vals(process->survivors,
-		                    &(struct holding){stack, CLASS, 100, 1, 100, 0, 5e3, 5e3}, 1);
+		                    &(struct stack_usage){stack, CLASS, 100, 1, 100, 0, 5e3, 5e3},
+		                    1);
 	}
 	return sample;
 }

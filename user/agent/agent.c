@@ -33,12 +33,12 @@ struct agent {
 	const struct agent_opts *opts;
 	struct config *config;
 	struct identity *own;
-	struct toolkit toolkit;
+	struct tracer tracer;
 	struct store store;
 	struct server *server;
 	struct finder *finder;
 	struct metrics metrics;
-	GPtrArray *wards;
+	GPtrArray *watched_jobs;
 	GHashTable *left_out; /* pid to the second at which it was last met */
 	int signal_fd;
 	double round_due_s, trim_due_s;
@@ -47,26 +47,27 @@ struct agent {
 
 static void on_stack(void *context, const struct stack_event *event)
 {
-	ptr_array_for_each (struct ward, ward, ((struct agent *)context)->wards)
-		job__on_stack(ward->job, event);
+	ptr_array_for_each (struct watched_job, watched, ((struct agent *)context)->watched_jobs)
+		job__on_stack(watched->job, event);
 }
 
-static void on_relic(void *context, const struct relic *relic)
+static void on_memory_copy(void *context, const struct memory_copy *copy)
 {
-	ptr_array_for_each (struct ward, ward, ((struct agent *)context)->wards)
-		job__on_relic(ward->job, relic);
+	ptr_array_for_each (struct watched_job, watched, ((struct agent *)context)->watched_jobs)
+		job__on_memory_copy(watched->job, copy);
 }
 
 /* The jobs that have probes share the host's budget, and all share the state folder. */
 static void ration(const struct agent *agent)
 {
 	const struct config *config = agent->config;
-	int awake = MAX(agent->toolkit.company.awake_jobs, 1);
+	int awake = MAX(agent->tracer.load.awake_jobs, 1);
 
-	ptr_array_for_each (struct ward, ward, agent->wards) {
-		job__ration(ward->job, fmin(config->overhead, config->host_overhead / awake),
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs) {
+		job__ration(watched->job, fmin(config->overhead, config->host_overhead / awake),
 		            SHARED_ENTRIES / MAX(awake, 2));
-		ward->most_recording_bytes = (int64_t)(config->keep_bytes / 2 / agent->wards->len);
+		watched->most_recording_bytes =
+			(int64_t)(config->keep_bytes / 2 / agent->watched_jobs->len);
 	}
 }
 
@@ -77,19 +78,19 @@ static void take_on(struct agent *agent, struct process *process)
 	                        .reader = process->owner,
 	                        .may_rest = true,
 	                        .cgroup = agent->config->cgroup};
-	const struct ward *colleague = NULL;
+	const struct watched_job *colleague = NULL;
 
-	ptr_array_for_each (struct ward, ward, agent->wards)
-		if (identity__is_colleague(ward->identity, identity, agent->own))
-			colleague = ward;
-	if (!colleague && (int)agent->wards->len < agent->config->max_jobs &&
-	    kernel__free_slots(agent->toolkit.kernel)) {
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		if (identity__is_colleague(watched->identity, identity, agent->own))
+			colleague = watched;
+	if (!colleague && (int)agent->watched_jobs->len < agent->config->max_jobs &&
+	    kernel__free_slots(agent->tracer.kernel)) {
 		g_hash_table_remove(agent->left_out, GINT_TO_POINTER(process->pid));
 		g_ptr_array_add(
-			agent->wards,
-			ward__new(job__new(&agent->toolkit, process, &opts), identity,
-		                  &agent->store, &agent->metrics.tally,
-		                  link_kind_names[kernel__link_kind(agent->toolkit.kernel)]));
+			agent->watched_jobs,
+			watched_job__new(job__new(&agent->tracer, process, &opts), identity,
+		                         &agent->store, &agent->metrics.counters,
+		                         link_kind_names[kernel__link_kind(agent->tracer.kernel)]));
 		return;
 	}
 	if (colleague)
@@ -105,12 +106,12 @@ static void take_on(struct agent *agent, struct process *process)
 
 static void let_go(struct agent *agent, size_t index, const char *ending)
 {
-	struct ward *ward = agent->wards->pdata[index];
+	struct watched_job *watched = agent->watched_jobs->pdata[index];
 
-	ward__end(ward, ending);
-	metrics__note_kill(&agent->metrics, ward);
-	g_ptr_array_remove_index(agent->wards, index);
-	ward__free(ward);
+	watched_job__end(watched, ending);
+	metrics__note_kill(&agent->metrics, watched);
+	g_ptr_array_remove_index(agent->watched_jobs, index);
+	watched_job__free(watched);
 	agent->round_due_s = fmin(agent->round_due_s, now_s() + 0.2);
 	agent->trim_due_s = fmin(agent->trim_due_s, now_s() + TRIM_DELAY_S);
 }
@@ -145,8 +146,9 @@ static void reload(struct agent *agent)
 	agent->config = config;
 	events__log("reloaded", json_pack("{so}", "needs_restart", kept));
 	finder__forget(agent->finder);
-	for (size_t i = agent->wards->len; i--;)
-		if (!rules__allow(config, ((struct ward *)agent->wards->pdata[i])->identity))
+	for (size_t i = agent->watched_jobs->len; i--;)
+		if (!rules__allow(config,
+		                  ((struct watched_job *)agent->watched_jobs->pdata[i])->identity))
 			let_go(agent, i, "interrupted");
 }
 
@@ -170,8 +172,9 @@ static void make_round(struct agent *agent)
 	finder__scan(agent->finder, agent->config);
 	g_hash_table_foreach_remove(agent->left_out, is_long_gone, NULL);
 	agent->metrics.left_out_jobs = g_hash_table_size(agent->left_out);
-	server__publish(agent->server, metrics__render(&agent->metrics, agent->wards, agent->config,
-	                                               &agent->store, agent->toolkit.kernel));
+	server__publish(agent->server,
+	                metrics__render(&agent->metrics, agent->watched_jobs, agent->config,
+	                                &agent->store, agent->tracer.kernel));
 	agent->round_due_s =
 		now_s() + CLAMP((clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s) / ROUND_DUTY, ROUND_S,
 	                        MOST_ROUND_S);
@@ -180,8 +183,8 @@ static void make_round(struct agent *agent)
 /* While a window slows one job, nothing is done that could keep it from closing. */
 static bool is_any_slowed(const struct agent *agent)
 {
-	ptr_array_for_each (struct ward, ward, agent->wards)
-		if (job__is_slowed(ward->job))
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		if (job__is_slowed(watched->job))
 			return true;
 	return false;
 }
@@ -194,12 +197,12 @@ static double work(struct agent *agent)
 	struct process *found;
 
 	ration(agent);
-	ptr_array_for_each (struct ward, ward, agent->wards) {
-		wait_s = fmin(wait_s, job__work(ward->job, may_block));
-		may_block &= !job__is_slowed(ward->job);
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs) {
+		wait_s = fmin(wait_s, job__work(watched->job, may_block));
+		may_block &= !job__is_slowed(watched->job);
 		if (may_block) {
-			ward__keep(ward);
-			metrics__note_kill(&agent->metrics, ward);
+			watched_job__keep(watched);
+			metrics__note_kill(&agent->metrics, watched);
 		}
 	}
 	if (!may_block)
@@ -218,28 +221,29 @@ static void wait_for_events(struct agent *agent, double wait_s)
 {
 	struct pollfd fds[2 + MOST_JOBS] = {
 		{.fd = agent->signal_fd, .events = POLLIN},
-		{.fd = kernel__events_fd(agent->toolkit.kernel), .events = POLLIN},
+		{.fd = kernel__events_fd(agent->tracer.kernel), .events = POLLIN},
 	};
 	/* Closing a job's books can take a while, and so waits for a window to end. */
-	size_t count = is_any_slowed(agent) ? 0 : agent->wards->len;
+	size_t count = is_any_slowed(agent) ? 0 : agent->watched_jobs->len;
 	struct signalfd_siginfo signal;
 
 	for (size_t i = 0; i < count; i++)
-		fds[2 + i] = (struct pollfd){.fd = ((struct ward *)agent->wards->pdata[i])->exit_fd,
-		                             .events = POLLIN};
+		fds[2 + i] = (struct pollfd){
+			.fd = ((struct watched_job *)agent->watched_jobs->pdata[i])->exit_fd,
+			.events = POLLIN};
 	poll(fds, 2 + count, (int)ceil(1000 * fmax(wait_s, 0)));
-	kernel__consume(agent->toolkit.kernel, now_s() + CONSUME_SLICE_S);
+	kernel__consume(agent->tracer.kernel, now_s() + CONSUME_SLICE_S);
 	for (size_t i = count; i--;)
 		if (fds[2 + i].revents ||
-		    job__has_ended(((struct ward *)agent->wards->pdata[i])->job))
+		    job__has_ended(((struct watched_job *)agent->watched_jobs->pdata[i])->job))
 			let_go(agent, i, "exited");
 	if (!fds[0].revents || read(agent->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
 	if (signal.ssi_signo == SIGHUP)
 		reload(agent);
 	else if (signal.ssi_signo == SIGUSR1)
-		ptr_array_for_each (struct ward, ward, agent->wards)
-			ward->write_due_s = 0;
+		ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+			watched->write_due_s = 0;
 	else
 		agent->is_stopping = signal.ssi_signo != SIGTSTP && signal.ssi_signo != SIGUSR2;
 }
@@ -260,7 +264,7 @@ static int start(struct agent *agent, struct error *error)
 	                                  .max_blocks = MAX_BLOCKS,
 	                                  .max_processes = MAX_PROCESSES,
 	                                  .on_stack = on_stack,
-	                                  .on_relic = on_relic,
+	                                  .on_memory_copy = on_memory_copy,
 	                                  .context = agent};
 	struct process *self;
 	int err;
@@ -270,12 +274,12 @@ static int start(struct agent *agent, struct error *error)
 		                  "Give its folder, such as /sys/fs/cgroup/system.slice.",
 		                  "%s is not a cgroup", config->cgroup);
 	share_cgroups_with_init();
-	err = toolkit__open(&agent->toolkit, &kernel_opts, error) ?: store__open(&agent->store, config->state_dir, error) ?: server__start(config->listen, &agent->server, error) ?: process__open(getpid(), &self, error);
+	err = tracer__open(&agent->tracer, &kernel_opts, error) ?: store__open(&agent->store, config->state_dir, error) ?: server__start(config->listen, &agent->server, error) ?: process__open(getpid(), &self, error);
 	if (err)
 		return err;
 	agent->own = identity__read(self);
 	process__free(self);
-	agent->finder = finder__new(agent->toolkit.kernel);
+	agent->finder = finder__new(agent->tracer.kernel);
 	make_round(agent);
 	events__log("started", json_pack("{ss ss si so so}", "version", MEMTRACE_VERSION, "listen",
 	                                 config->listen, "port", server__port(agent->server),
@@ -288,7 +292,7 @@ int agent__run(struct config *config, const struct agent_opts *opts, struct erro
 {
 	struct agent agent = {.opts = opts,
 	                      .config = config,
-	                      .wards = g_ptr_array_new(),
+	                      .watched_jobs = g_ptr_array_new(),
 	                      .left_out = g_hash_table_new(NULL, NULL),
 	                      .signal_fd = signals__open()};
 	int err;
@@ -297,19 +301,19 @@ int agent__run(struct config *config, const struct agent_opts *opts, struct erro
 	err = start(&agent, error);
 	while (!err && !agent.is_stopping)
 		wait_for_events(&agent, work(&agent));
-	while (agent.wards->len)
-		let_go(&agent, agent.wards->len - 1, "interrupted");
+	while (agent.watched_jobs->len)
+		let_go(&agent, agent.watched_jobs->len - 1, "interrupted");
 	if (!err)
 		events__log("stopped", NULL);
 	server__stop(agent.server);
 	finder__free(agent.finder);
 	store__close(&agent.store);
-	toolkit__close(&agent.toolkit);
+	tracer__close(&agent.tracer);
 	metrics__clear(&agent.metrics);
 	identity__free(agent.own);
 	config__free(agent.config);
 	g_hash_table_unref(agent.left_out);
-	g_ptr_array_unref(agent.wards);
+	g_ptr_array_unref(agent.watched_jobs);
 	close_fd(&agent.signal_fd);
 	return err;
 }

@@ -94,7 +94,7 @@ bool finder__has_more(const struct finder *finder)
 static bool has_matching_code(const struct config *config, const struct process *process,
                               struct sighting *sighting)
 {
-	int64_t code_bytes = ledger__read(process).code_bytes;
+	int64_t code_bytes = proc_counters__read(process).code_bytes;
 	struct maps *maps;
 	bool is_match;
 

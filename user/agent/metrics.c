@@ -172,10 +172,10 @@ static void put_findings(const struct page *page, const struct report *report, i
 	}
 }
 
-static void put_job(const struct page *page, const struct ward *ward, int most_findings)
+static void put_job(const struct page *page, const struct watched_job *watched, int most_findings)
 {
-	g_autoptr(GString) labels = job_labels(ward->identity);
-	const struct report *report = job__report(ward->job);
+	g_autoptr(GString) labels = job_labels(watched->identity);
+	const struct report *report = job__report(watched->job);
 	size_t length = labels->len;
 	uint32_t untraced;
 
@@ -184,7 +184,7 @@ static void put_job(const struct page *page, const struct ward *ward, int most_f
 	untraced = report->latest->expenses.untraced_processes;
 	put(page, PROCESSES, labels->str, report->latest->processes->len + untraced);
 	put(page, UNTRACED, labels->str, untraced);
-	put(page, PROBED, labels->str, !job__is_resting(ward->job));
+	put(page, PROBED, labels->str, !job__is_resting(watched->job));
 	put(page, JOB_LOST, labels->str, report->latest->expenses.lost_s);
 	array_for_each (struct resource, resource, report->resources) {
 		const char *own =
@@ -220,47 +220,47 @@ void metrics__clear(struct metrics *metrics)
 	g_clear_pointer(&metrics->kills, g_array_unref);
 }
 
-void metrics__note_kill(struct metrics *metrics, struct ward *ward)
+void metrics__note_kill(struct metrics *metrics, struct watched_job *watched)
 {
-	const struct report *report = job__report(ward->job);
+	const struct report *report = job__report(watched->job);
 	const struct finding *culprit;
 	GString *labels;
 
-	if (!ward->oom_unix_s)
+	if (!watched->oom_unix_s)
 		return;
 	culprit = report__culprit(report, -1);
-	labels = add_label(job_labels(ward->identity), "cause", cause_names[report->cause]);
+	labels = add_label(job_labels(watched->identity), "cause", cause_names[report->cause]);
 	if (report->cause == CAUSE_SPIKE)
 		add_site(labels, report->death->stack);
 	else if (culprit)
 		add_finding_labels(labels, culprit);
 	for (size_t i = metrics->kills->len; i--;)
 		if (!strcmp(g_array_index(metrics->kills, struct kill, i).job_id,
-		            ward->identity->id) ||
+		            watched->identity->id) ||
 		    (!i && metrics->kills->len == MOST_KILLS))
 			g_array_remove_index(metrics->kills, i);
 	g_array_append_vals(metrics->kills,
-	                    &(struct kill){g_strdup(ward->identity->id),
-	                                   g_string_free(labels, false), ward->oom_unix_s},
+	                    &(struct kill){g_strdup(watched->identity->id),
+	                                   g_string_free(labels, false), watched->oom_unix_s},
 	                    1);
-	ward->oom_unix_s = 0;
+	watched->oom_unix_s = 0;
 }
 
-static void put_tally(const struct page *page, const struct metrics *metrics)
+static void put_counters(const struct page *page, const struct metrics *metrics)
 {
-	const struct tally *tally = &metrics->tally;
+	const struct agent_counters *counters = &metrics->counters;
 
 	array_for_each (struct kill, kill, metrics->kills)
 		if (clock_s(CLOCK_REALTIME) < kill->unix_s + KILL_SHOWN_S)
 			put(page, KILL_TIME, kill->labels, (double)llround(kill->unix_s));
-	put_one(page, KILLS, "limit", "cgroup", (double)tally->ends[END_CGROUP_OOM]);
-	put_one(page, KILLS, "limit", "machine", (double)tally->ends[END_MACHINE_OOM]);
+	put_one(page, KILLS, "limit", "cgroup", (double)counters->ends[END_CGROUP_OOM]);
+	put_one(page, KILLS, "limit", "machine", (double)counters->ends[END_MACHINE_OOM]);
 	put_one(page, JOBS, "state", "left_out", metrics->left_out_jobs);
-	put(page, FOUND, "", (double)tally->jobs);
-	put(page, LOST, "", tally->lost_s);
-	put_one(page, DROPPED, "what", "blocks", (double)tally->dropped[DROP_BLOCKS]);
-	put_one(page, DROPPED, "what", "stacks", (double)tally->dropped[DROP_STACKS]);
-	put(page, FAILURES, "", (double)tally->recording_failures);
+	put(page, FOUND, "", (double)counters->jobs);
+	put(page, LOST, "", counters->lost_s);
+	put_one(page, DROPPED, "what", "blocks", (double)counters->dropped[DROP_BLOCKS]);
+	put_one(page, DROPPED, "what", "stacks", (double)counters->dropped[DROP_STACKS]);
+	put(page, FAILURES, "", (double)counters->recording_failures);
 	put(page, RELOADED, "", !metrics->is_config_bad);
 }
 
@@ -290,7 +290,7 @@ static void put_self(const struct page *page, struct metrics *metrics, const str
 	put(page, DESCRIPTORS, "", (double)metrics->descriptors);
 }
 
-GBytes *metrics__render(struct metrics *metrics, const GPtrArray *wards,
+GBytes *metrics__render(struct metrics *metrics, const GPtrArray *watched_jobs,
                         const struct config *config, const struct store *store,
                         const struct kernel *kernel)
 {
@@ -300,15 +300,15 @@ GBytes *metrics__render(struct metrics *metrics, const GPtrArray *wards,
 
 	for (size_t i = 0; i < METRICS; i++)
 		page.lines[i] = g_string_new(NULL);
-	ptr_array_for_each (struct ward, ward, wards) {
-		put_job(&page, ward, config->top_findings);
-		resting += job__is_resting(ward->job);
+	ptr_array_for_each (struct watched_job, watched, watched_jobs) {
+		put_job(&page, watched, config->top_findings);
+		resting += job__is_resting(watched->job);
 	}
 	put_one(&page, JOBS, "state", "resting", resting);
-	put_one(&page, JOBS, "state", "probed", wards->len - resting);
+	put_one(&page, JOBS, "state", "probed", watched_jobs->len - resting);
 	put(&page, STORED, "", (double)store->bytes);
 	put(&page, REMOVED, "", (double)store->removed);
-	put_tally(&page, metrics);
+	put_counters(&page, metrics);
 	put_self(&page, metrics, kernel);
 	for (size_t i = 0; i < METRICS; i++) {
 		const char *name = families[i].name;

@@ -9,16 +9,16 @@ struct metrics {
 	double counted_s;
 	size_t entries[TABLES], descriptors;
 	/* The agent sets these. */
-	struct tally tally;
+	struct agent_counters counters;
 	unsigned left_out_jobs;
 	bool is_config_bad;
 };
 
 void metrics__init(struct metrics *metrics);
 void metrics__clear(struct metrics *metrics);
-/* Takes the ward's latest OOM kill, if there is one. */
-void metrics__note_kill(struct metrics *metrics, struct ward *ward);
+/* Takes the job's latest OOM kill, if there is one. */
+void metrics__note_kill(struct metrics *metrics, struct watched_job *watched);
 
-GBytes *metrics__render(struct metrics *metrics, const GPtrArray *wards,
+GBytes *metrics__render(struct metrics *metrics, const GPtrArray *watched_jobs,
                         const struct config *config, const struct store *store,
                         const struct kernel *kernel);

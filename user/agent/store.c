@@ -50,7 +50,7 @@ static uid_t owner_of(const char *path)
 	return g_ascii_strtoull(text__basename(folder), NULL, 10);
 }
 
-static void close_old_books(const char *folder)
+static void mark_interrupted_jobs(const char *folder)
 {
 	g_autoptr(GPtrArray) paths = list_files(folder, ENTRY);
 	struct error ignored;
@@ -92,7 +92,7 @@ int store__open(struct store *store, const char *folder, struct error *error)
 		return error__set(error, errno,
 		                  "Stop that one, or give this one its own --state-dir.",
 		                  "another agent is using %s", folder);
-	close_old_books(folder);
+	mark_interrupted_jobs(folder);
 	return 0;
 }
 

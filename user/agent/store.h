@@ -17,7 +17,7 @@ struct store {
 	uint64_t removed;
 };
 
-/* Also closes the books of an agent that was killed. It must be closed even if this fails. */
+/* Also marks the jobs of a killed agent as interrupted. It must be closed even if this fails. */
 int store__open(struct store *store, const char *folder, struct error *error);
 void store__close(struct store *store);
 

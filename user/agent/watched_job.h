@@ -1,4 +1,4 @@
-/* A job in the agent's care: its recording, its entry, and the events that it gives rise to. */
+/* Per-job state of the agent: the recording, the entry for `memtrace jobs`, and log events. */
 #pragma once
 
 #include "agent/identity.h"
@@ -8,19 +8,19 @@
 #include "session/job.h"
 
 /* What outlasts the jobs. */
-struct tally {
+struct agent_counters {
 	uint64_t jobs, ends[ENDS], recording_failures;
 	uint64_t dropped[DROP_KINDS];
 	double lost_s;
 };
 
-struct ward {
+struct watched_job {
 	struct job *job;
 	struct identity *identity;
 	uid_t owner;
 	int exit_fd;
 	struct store *store;
-	struct tally *tally;
+	struct agent_counters *counters;
 	struct writer *writer;
 	char *recording; /* the latest path, also after a failure */
 	int64_t most_recording_bytes;
@@ -38,11 +38,12 @@ struct ward {
 };
 
 /* Takes the job and its identity over. */
-struct ward *ward__new(struct job *job, struct identity *identity, struct store *store,
-                       struct tally *tally, const char *links);
-void ward__free(struct ward *ward);
+struct watched_job *watched_job__new(struct job *job, struct identity *identity,
+                                     struct store *store, struct agent_counters *counters,
+                                     const char *links);
+void watched_job__free(struct watched_job *watched);
 
 /* Logs and records what is new. */
-void ward__keep(struct ward *ward);
-/* Takes the last sample and closes the books. ending is as in a final report. */
-void ward__end(struct ward *ward, const char *ending);
+void watched_job__keep(struct watched_job *watched);
+/* Takes the last sample and completes the recording. ending is as in a final report. */
+void watched_job__end(struct watched_job *watched, const char *ending);

@@ -15,12 +15,12 @@
 
 struct floor {
 	double at_s, bytes;
-	const struct holding *holding; /* NULL if it held nothing */
+	const struct stack_usage *usage; /* NULL if it held nothing */
 };
 
 /* The least that a stack held for a while, which ended age_s ago, or when the process was new. */
 static struct floor floor_before(const GPtrArray *history, uint32_t generation,
-                                 const struct holding *like, double while_s, double age_s)
+                                 const struct stack_usage *like, double while_s, double age_s)
 {
 	double now = history__latest(history)->at_s;
 
@@ -29,16 +29,16 @@ static struct floor floor_before(const GPtrArray *history, uint32_t generation,
 	for (size_t i = history->len; i--;) {
 		const struct sample *sample = history->pdata[i];
 		const struct process_sample *process = sample__process(sample, generation);
-		const struct holding *holding =
-			process ? holdings__find(process->tracked, like) : NULL;
-		double bytes = holding ? (double)holding->bytes : 0;
+		const struct stack_usage *usage =
+			process ? stack_usages__find(process->tracked, like) : NULL;
+		double bytes = usage ? (double)usage->bytes : 0;
 
 		if (!process)
 			break;
 		if (now - floor.at_s < age_s)
-			floor = (struct floor){sample->at_s, bytes, holding};
+			floor = (struct floor){sample->at_s, bytes, usage};
 		else if (bytes < floor.bytes)
-			floor = (struct floor){floor.at_s, bytes, holding};
+			floor = (struct floor){floor.at_s, bytes, usage};
 		if (floor.at_s - sample->at_s >= while_s)
 			break;
 	}
@@ -46,18 +46,18 @@ static struct floor floor_before(const GPtrArray *history, uint32_t generation,
 }
 
 /* The rise that a holding may be part of. Some accounts have no total of their own. */
-static const struct trend *trend_over(const struct holding *holding, const struct growth *growth,
+static const struct trend *trend_over(const struct stack_usage *usage, const struct growth *growth,
                                       const struct growth *common)
 {
-	const struct trend *own = &growth->accounts[holding->account].trend;
+	const struct trend *own = &growth->accounts[usage->account].trend;
 
-	if (holding->account == ACCOUNT_SHARED)
+	if (usage->account == ACCOUNT_SHARED)
 		return &common->accounts[ACCOUNT_SHARED].trend;
-	if (holding->account == ACCOUNT_FOREIGN)
+	if (usage->account == ACCOUNT_FOREIGN)
 		return &growth->accounts[ACCOUNT_ANONYMOUS].trend;
-	if (own->is_rising || !account_is_chunks(holding->account))
+	if (own->is_rising || !account_is_chunks(usage->account))
 		return own;
-	return &growth->rests[growth__band(holding->account)].trend;
+	return &growth->rests[growth__band(usage->account)].trend;
 }
 
 /*
@@ -65,26 +65,26 @@ static const struct trend *trend_over(const struct holding *holding, const struc
  * the blocks that it drops were never seen.
  */
 static void add_tracked(const GPtrArray *history, const struct process_sample *process,
-                        const struct holding *holding, double span_s, GArray *suspects)
+                        const struct stack_usage *usage, double span_s, GArray *suspects)
 {
 	double while_s =
-		holding->account == MAPPED_CLASS ? fmin(MAPPED_FLOOR_S, span_s / 4) : FLOOR_S;
-	struct floor recent = floor_before(history, process->generation, holding, while_s, 0),
-		     earlier = floor_before(history, process->generation, holding, while_s,
-	                                    span_s / 2);
+		usage->account == MAPPED_CLASS ? fmin(MAPPED_FLOOR_S, span_s / 4) : FLOOR_S;
+	struct floor recent = floor_before(history, process->generation, usage, while_s, 0),
+		     earlier =
+			     floor_before(history, process->generation, usage, while_s, span_s / 2);
 	double per_s;
 
-	if (!recent.holding || recent.bytes <= earlier.bytes || recent.at_s <= earlier.at_s)
+	if (!recent.usage || recent.bytes <= earlier.bytes || recent.at_s <= earlier.at_s)
 		return;
 	per_s = (recent.bytes - earlier.bytes) / (recent.at_s - earlier.at_s);
 	/* A request is smaller than its chunk, by much if it is tiny. */
-	if (account_is_chunks(holding->account))
-		per_s *= fmax((double)size_class_min_bytes(holding->account) *
-		                      (double)holding->count / (double)holding->bytes,
+	if (account_is_chunks(usage->account))
+		per_s *= fmax((double)size_class_min_bytes(usage->account) * (double)usage->count /
+		                      (double)usage->bytes,
 		              1);
 	/* A mapping that is newer than the floor may not be resident yet. */
 	g_array_append_vals(suspects,
-	                    &(struct suspect){process, recent.holding, per_s, per_s, 0, false}, 1);
+	                    &(struct suspect){process, recent.usage, per_s, per_s, 0, false}, 1);
 }
 
 GArray *blame__suspects(const GPtrArray *history, const struct process_sample *process,
@@ -92,15 +92,15 @@ GArray *blame__suspects(const GPtrArray *history, const struct process_sample *p
 {
 	GArray *suspects = array_of(struct suspect);
 
-	array_for_each (struct holding, holding, process->tracked) {
-		const struct trend *trend = trend_over(holding, growth, common);
+	array_for_each (struct stack_usage, usage, process->tracked) {
+		const struct trend *trend = trend_over(usage, growth, common);
 
 		if (trend->is_rising)
-			add_tracked(history, process, holding, trend->span_s, suspects);
+			add_tracked(history, process, usage, trend->span_s, suspects);
 	}
-	array_for_each (struct holding, holding, process->survivors) {
+	array_for_each (struct stack_usage, usage, process->survivors) {
 		struct suspect suspect = {
-			process, holding, holding->seen_bytes_per_s, holding->unchanged_bytes_per_s,
+			process, usage, usage->seen_bytes_per_s, usage->unchanged_bytes_per_s,
 			0,       true};
 
 		g_array_append_val(suspects, suspect);
@@ -111,7 +111,7 @@ GArray *blame__suspects(const GPtrArray *history, const struct process_sample *p
 void blame__choose(const GArray *suspects, uint32_t account, GPtrArray *chosen)
 {
 	array_for_each (struct suspect, suspect, suspects)
-		if (suspect->holding->account == account)
+		if (suspect->usage->account == account)
 			g_ptr_array_add(chosen, suspect);
 }
 
@@ -125,11 +125,11 @@ struct share blame__nobody(const struct process_sample *process, uint32_t accoun
 }
 
 /* Mapped is not resident, and an allocator's own mappings are counted by the blocks in them. */
-static double resident_share(const struct holding *holding)
+static double resident_share(const struct stack_usage *usage)
 {
-	if (holding->account == MAPPED_CLASS && holding->stack->clues & CLUE_POOL)
+	if (usage->account == MAPPED_CLASS && usage->stack->clues & CLUE_POOL)
 		return 0;
-	return holding->bytes ? (double)holding->resident_bytes / (double)holding->bytes : 1;
+	return usage->bytes ? (double)usage->resident_bytes / (double)usage->bytes : 1;
 }
 
 double blame__share_out(const GPtrArray *suspects, const struct rise *rise, double bytes_per_s,
@@ -144,7 +144,7 @@ double blame__share_out(const GPtrArray *suspects, const struct rise *rise, doub
 	}
 	only_unchanged = unchanged >= UNCHANGED_COVER * bytes_per_s;
 	ptr_array_for_each (struct suspect, suspect, suspects) {
-		const struct holding *holding = suspect->holding;
+		const struct stack_usage *usage = suspect->usage;
 		double weight =
 			only_unchanged ? suspect->unchanged_bytes_per_s : suspect->seen_bytes_per_s;
 		double part = fmin(bytes_per_s * weight / (only_unchanged ? unchanged : seen),
@@ -152,11 +152,11 @@ double blame__share_out(const GPtrArray *suspects, const struct rise *rise, doub
 		struct share share;
 
 		/* A block whose stack was dropped keeps its part from the others. */
-		if (!(part > 0) || !holding->stack->depth)
+		if (!(part > 0) || !usage->stack->depth)
 			continue;
-		share = blame__nobody(suspect->process, holding->account, rise,
-		                      part * resident_share(holding));
-		share.holding = holding;
+		share = blame__nobody(suspect->process, usage->account, rise,
+		                      part * resident_share(usage));
+		share.usage = usage;
 		share.is_estimated = suspect->is_estimated;
 		suspect->blamed_bytes_per_s += part;
 		left -= part;
@@ -186,11 +186,11 @@ static GPtrArray *of_varying_size(const GArray *suspects, int band)
 	GPtrArray *chosen = g_ptr_array_new();
 
 	array_for_each (struct suspect, suspect, suspects) {
-		void *stack = (void *)suspect->holding->stack,
-		     *size_class = GUINT_TO_POINTER(suspect->holding->account);
+		void *stack = (void *)suspect->usage->stack,
+		     *size_class = GUINT_TO_POINTER(suspect->usage->account);
 		void *first = g_hash_table_lookup(first_class, stack);
 
-		if (growth__band(suspect->holding->account) != band)
+		if (growth__band(suspect->usage->account) != band)
 			continue;
 		if (!first)
 			g_hash_table_insert(first_class, stack, size_class);
@@ -198,8 +198,8 @@ static GPtrArray *of_varying_size(const GArray *suspects, int band)
 			g_hash_table_add(varying, stack);
 	}
 	array_for_each (struct suspect, suspect, suspects)
-		if (growth__band(suspect->holding->account) == band &&
-		    g_hash_table_contains(varying, suspect->holding->stack))
+		if (growth__band(suspect->usage->account) == band &&
+		    g_hash_table_contains(varying, suspect->usage->stack))
 			g_ptr_array_add(chosen, suspect);
 	return chosen;
 }

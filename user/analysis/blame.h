@@ -6,7 +6,7 @@
 /* A stack that was seen to keep memory in an account, and how fast. */
 struct suspect {
 	const struct process_sample *process;
-	const struct holding *holding;
+	const struct stack_usage *usage;
 	double seen_bytes_per_s, unchanged_bytes_per_s;
 	double blamed_bytes_per_s;
 	bool is_estimated;
@@ -15,7 +15,7 @@ struct suspect {
 /* One stack's part of one rise. */
 struct share {
 	const struct process_sample *process;
-	const struct holding *holding; /* NULL for growth whose stack is not known */
+	const struct stack_usage *usage; /* NULL for growth whose stack is not known */
 	uint32_t account;
 	const struct rise *rise;
 	double bytes_per_s, gained_bytes;

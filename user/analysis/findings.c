@@ -42,7 +42,7 @@ static uint64_t cause_of(const struct share *share)
 {
 	if (share->account == ACCOUNT_FILE_CACHE)
 		return g_str_hash(text__basename(share->process->cached_file ?: ""));
-	return share->holding ? share->holding->stack->cause : report__space_of(share->account);
+	return share->usage ? share->usage->stack->cause : report__space_of(share->account);
 }
 
 /* Each rank has its own GPU, and one leak has one id on them all. */
@@ -73,33 +73,33 @@ static struct draft *draft_of(struct findings *findings, enum kind kind, const s
 
 static void weigh_stack(struct draft *draft, const struct share *share)
 {
-	const struct holding *holding = share->holding;
-	size_t place = GPOINTER_TO_SIZE(g_hash_table_lookup(draft->places, holding->stack));
+	const struct stack_usage *usage = share->usage;
+	size_t place = GPOINTER_TO_SIZE(g_hash_table_lookup(draft->places, usage->stack));
 	GArray *weights = draft->finding.weights;
 	struct weight *weight;
-	enum family family = account_family(holding->account);
+	enum family family = account_family(usage->account);
 
 	if (!place) {
-		place = g_array_append_vals(weights, &(struct weight){.stack = holding->stack}, 1)
+		place = g_array_append_vals(weights, &(struct weight){.stack = usage->stack}, 1)
 		                ->len;
-		g_hash_table_insert(draft->places, (void *)holding->stack, GSIZE_TO_POINTER(place));
+		g_hash_table_insert(draft->places, (void *)usage->stack, GSIZE_TO_POINTER(place));
 	}
 	weight = &g_array_index(weights, struct weight, place - 1);
 	weight->bytes_per_s += share->bytes_per_s;
 	weight->bytes += share->gained_bytes;
-	weight->blocks += share->gained_bytes * (double)holding->count /
-	                  (double)MAX(holding->resident_bytes, 1);
-	draft->whole_per_s += holding->stack->is_whole ? share->bytes_per_s : 0;
+	weight->blocks +=
+		share->gained_bytes * (double)usage->count / (double)MAX(usage->resident_bytes, 1);
+	draft->whole_per_s += usage->stack->is_whole ? share->bytes_per_s : 0;
 	for (int i = 0; i < CLUES; i++)
-		draft->clues_per_s[i] += holding->stack->clues >> i & 1 ? share->bytes_per_s : 0;
+		draft->clues_per_s[i] += usage->stack->clues >> i & 1 ? share->bytes_per_s : 0;
 	if (weight->bytes_per_s <= draft->heaviest_per_s)
 		return;
 	draft->heaviest_per_s = weight->bytes_per_s;
-	draft->finding.stack = holding->stack;
-	draft->finding.space = report__space_of(holding->account);
+	draft->finding.stack = usage->stack;
+	draft->finding.space = report__space_of(usage->account);
 	draft->finding.block_bytes = family == FAMILY_FAULT || family == FAMILY_SPAWN
 	                                     ? 0
-	                                     : (double)holding->bytes / (double)holding->count;
+	                                     : (double)usage->bytes / (double)usage->count;
 }
 
 static struct part *part_of(struct finding *finding, const struct process_sample *process)
@@ -117,7 +117,7 @@ void findings__add(struct findings *findings, enum kind kind, const struct share
 	struct draft *draft = draft_of(findings, kind, share);
 	struct finding *finding = &draft->finding;
 	struct part *part = part_of(finding, share->process);
-	double room_bytes = share->holding ? (double)share->holding->room_bytes : 0;
+	double room_bytes = share->usage ? (double)share->usage->room_bytes : 0;
 
 	part->bytes_per_s += share->bytes_per_s;
 	finding->room_bytes += fmax(room_bytes - part->room_bytes, 0);
@@ -136,7 +136,7 @@ void findings__add(struct findings *findings, enum kind kind, const struct share
 		draft->largest_share_per_s = share->bytes_per_s;
 		memcpy(finding->spark, share->rise->spark, sizeof(finding->spark));
 	}
-	if (share->holding)
+	if (share->usage)
 		weigh_stack(draft, share);
 }
 

@@ -70,10 +70,9 @@ static double add_retained(struct gpu *gpu, const struct study *study)
 		return 0;
 	share = blame__nobody(study->process, segments, gap, bytes_per_s);
 	array_for_each (struct suspect, suspect, study->suspects) {
-		if (suspect->holding->account == segments &&
-		    suspect->seen_bytes_per_s > most_per_s) {
+		if (suspect->usage->account == segments && suspect->seen_bytes_per_s > most_per_s) {
 			most_per_s = suspect->seen_bytes_per_s;
-			share.holding = suspect->holding;
+			share.usage = suspect->usage;
 		}
 	}
 	note_rise(gpu, &gap->trend, bytes_per_s);

@@ -112,7 +112,7 @@ static double add_retained(struct host *host, const struct study *study)
 
 		if (blocks_per_s > heaviest_per_s) {
 			heaviest_per_s = blocks_per_s;
-			retained.holding = share->holding;
+			retained.usage = share->usage;
 		}
 	}
 	findings__add(host->findings, KIND_RETAINED, &retained);
@@ -126,7 +126,7 @@ static double seen_per_s(const struct study *study, uint32_t account)
 	double bytes_per_s = 0;
 
 	array_for_each (struct suspect, suspect, study->suspects)
-		bytes_per_s += suspect->holding->account == account ? suspect->seen_bytes_per_s : 0;
+		bytes_per_s += suspect->usage->account == account ? suspect->seen_bytes_per_s : 0;
 	return bytes_per_s;
 }
 
@@ -298,12 +298,12 @@ static bool is_census_young(const struct inquiry *inquiry, const struct study *s
 static double add_live(struct host *host)
 {
 	struct inquiry *inquiry = host->inquiry;
-	bool ledger_grows =
+	bool total_grows =
 		host->trend.span_s >= host->inquiry->long_span_s && !host->trend.levels_off;
 	double live_per_s = 0, levelling_per_s = 0;
 
 	array_for_each (struct study, study, inquiry->studies) {
-		live__study(inquiry, ledger_grows, study);
+		live__study(inquiry, total_grows, study);
 		inquiry->is_suspect |= study->is_suspect;
 		inquiry->levelling_bytes += study->levelling_bytes;
 		levelling_per_s += study->levelling_bytes ? study->live_bytes_per_s : 0;
@@ -311,11 +311,11 @@ static double add_live(struct host *host)
 		note_growth(host, study->is_growing, study->live_bytes_per_s, study->live_span_s);
 		host->spare_per_s -= study->live_bytes_per_s;
 		if (study->is_growing ||
-		    (ledger_grows && study->is_suspect && is_census_young(inquiry, study)))
+		    (total_grows && study->is_suspect && is_census_young(inquiry, study)))
 			array_for_each (struct share, share, study->shares)
 				findings__add(host->findings, KIND_LIVE, share);
 	}
-	host->resource.is_growing |= ledger_grows && levelling_per_s < host->trend.bytes_per_s / 2;
+	host->resource.is_growing |= total_grows && levelling_per_s < host->trend.bytes_per_s / 2;
 	return live_per_s;
 }
 

@@ -104,13 +104,13 @@ static void blame_thread_starts(const struct study *study)
 		    (!start || share->bytes_per_s > start->bytes_per_s))
 			start = share;
 	array_for_each (struct share, share, study->shares) {
-		const struct holding *own = share->holding;
+		const struct stack_usage *own = share->usage;
 
 		if (start && own && account_family(share->account) <= FAMILY_MAPPING &&
 		    own->stack->clues & CLUE_SIDE_THREAD &&
 		    share->bytes_per_s * (double)own->count <=
 		            BLOCKS_PER_THREAD * threads_per_s * (double)own->resident_bytes)
-			share->holding = start->holding;
+			share->usage = start->usage;
 	}
 }
 

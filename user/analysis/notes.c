@@ -144,8 +144,8 @@ static void note_blind_spots(const struct inquiry *inquiry)
 	g_autoptr(GHashTable) said = g_hash_table_new(NULL, NULL);
 
 	array_for_each (struct process_sample, process, latest->processes)
-		if (process->trouble && g_hash_table_add(said, (void *)process->trouble))
-			NOTE(inquiry, "pid %d: %s", process->pid, process->trouble);
+		if (process->blind_spot && g_hash_table_add(said, (void *)process->blind_spot))
+			NOTE(inquiry, "pid %d: %s", process->pid, process->blind_spot);
 	if (latest->expenses.dropped[DROP_BLOCKS])
 		NOTE(inquiry, "A kernel table was full, so some blocks were not counted. Raise "
 		              "--max-blocks, or leave out --exact.");

@@ -27,7 +27,7 @@ struct report *report__new(const struct sample *latest)
 	report->findings = array_of(struct finding);
 	g_array_set_clear_func(report->findings, clear_finding);
 	report->notes = g_ptr_array_new_with_free_func(g_free);
-	report->wishes = array_of(struct wish);
+	report->wishes = array_of(struct stack_request);
 	return report;
 }
 
@@ -117,21 +117,21 @@ GArray *report__outstanding(const struct report *report)
 	array_for_each (struct process_sample, process, report->latest->processes) {
 		g_autoptr(GArray) by_stack = g_array_copy(process->tracked);
 
-		array_for_each (struct holding, holding, by_stack)
-			if (account_is_chunks(holding->account))
-				holding->account = MAPPED_CLASS + 1;
-		holdings__normalize(by_stack);
-		array_for_each (struct holding, holding, by_stack) {
+		array_for_each (struct stack_usage, usage, by_stack)
+			if (account_is_chunks(usage->account))
+				usage->account = MAPPED_CLASS + 1;
+		stack_usages__normalize(by_stack);
+		array_for_each (struct stack_usage, usage, by_stack) {
 			struct outstanding one = {process->pid,
-			                          account_gpu(holding->account),
-			                          report__space_of(holding->account),
-			                          holding->stack,
-			                          holding->bytes,
-			                          holding->count};
+			                          account_gpu(usage->account),
+			                          report__space_of(usage->account),
+			                          usage->stack,
+			                          usage->bytes,
+			                          usage->count};
 
 			/* Threads are no bytes, and PyTorch's segments are listed by their tensors.
 			 */
-			if (one.space != SPACE_PROCESS && holding->account < ACCOUNT_RESERVED)
+			if (one.space != SPACE_PROCESS && usage->account < ACCOUNT_RESERVED)
 				g_array_append_val(all, one);
 		}
 	}

@@ -91,7 +91,7 @@ struct resource {
 };
 
 /* The accounts of one process whose stacks the analysis would like to see. */
-struct wish {
+struct stack_request {
 	uint32_t generation;
 	bool is_unexplained, is_major;
 	bool accounts[ACCOUNTS];

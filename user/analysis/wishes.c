@@ -4,13 +4,13 @@
 #include "analysis/inquiry.h"
 #include "base/units.h"
 
-static struct wish *wish_of(struct report *report, uint32_t generation)
+static struct stack_request *wish_of(struct report *report, uint32_t generation)
 {
-	array_for_each (struct wish, wish, report->wishes)
-		if (wish->generation == generation)
-			return wish;
-	g_array_append_vals(report->wishes, &(struct wish){.generation = generation}, 1);
-	return &g_array_index(report->wishes, struct wish, report->wishes->len - 1);
+	array_for_each (struct stack_request, request, report->wishes)
+		if (request->generation == generation)
+			return request;
+	g_array_append_vals(report->wishes, &(struct stack_request){.generation = generation}, 1);
+	return &g_array_index(report->wishes, struct stack_request, report->wishes->len - 1);
 }
 
 /*
@@ -43,7 +43,7 @@ static bool is_worth_the_reserve(const struct study *study, size_t account, doub
 void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
                  struct report *report)
 {
-	struct wish *wish = wish_of(report, study->process->generation);
+	struct stack_request *request = wish_of(report, study->process->generation);
 	double chunks_missing = 0, chunks_whole = whole_bytes_per_s, blamed[ACCOUNTS] = {0};
 	double vague_share = least_vague_share(report, gpu, whole_bytes_per_s);
 	bool wanted[ACCOUNTS] = {0}, is_unexplained = false;
@@ -66,16 +66,16 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
 		            (study->growth.accounts[i].trend.is_rising
 		                     ? own > FINDING_SHARE * chunks_missing
 		                     : own * SIZE_CLASSES > 0.1 * chunks_missing);
-		wish->is_major |= is_worth_the_reserve(study, i, share, chunks_missing,
-		                                       whole_bytes_per_s, vague_share);
+		request->is_major |= is_worth_the_reserve(study, i, share, chunks_missing,
+		                                          whole_bytes_per_s, vague_share);
 		is_unexplained |= wanted[i];
 	}
-	wish->is_unexplained |= is_unexplained;
+	request->is_unexplained |= is_unexplained;
 	array_for_each (struct suspect, suspect, study->suspects)
-		blamed[suspect->holding->account] += suspect->blamed_bytes_per_s;
+		blamed[suspect->usage->account] += suspect->blamed_bytes_per_s;
 	for (size_t i = 0; i < ACCOUNTS; i++)
 		if (account_gpu(i) == gpu)
-			wish->accounts[i] =
+			request->accounts[i] =
 				is_unexplained
 					? wanted[i]
 					: study->missing_bytes_per_s[i] + blamed[i] >
@@ -87,10 +87,10 @@ void wishes__add(const struct study *study, int gpu, double whole_bytes_per_s,
 void wishes__add_one(const struct study *study, uint32_t account, bool is_major,
                      struct report *report)
 {
-	struct wish *wish = wish_of(report, study->process->generation);
+	struct stack_request *request = wish_of(report, study->process->generation);
 
-	wish->is_unexplained = wish->accounts[account] = true;
-	wish->is_major |= is_major;
+	request->is_unexplained = request->accounts[account] = true;
+	request->is_major |= is_major;
 }
 
 static char *describe_wait(uint32_t account, double bytes_per_s)
@@ -121,7 +121,8 @@ void wishes__explain(const struct inquiry *inquiry)
 		live_per_s += study->is_growing ? study->live_bytes_per_s : 0;
 
 	array_for_each (struct study, study, inquiry->studies) {
-		for (size_t i = MAPPED_CLASS + 1; !study->process->trouble && i < ACCOUNTS; i++) {
+		for (size_t i = MAPPED_CLASS + 1; !study->process->blind_spot && i < ACCOUNTS;
+		     i++) {
 			const struct resource *resource =
 				study->missing_bytes_per_s[i] > 0
 					? report__resource(report, account_gpu(i))

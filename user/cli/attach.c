@@ -18,9 +18,9 @@
 struct session {
 	const struct options *options;
 	struct command command;
-	struct toolkit toolkit;
+	struct tracer tracer;
 	struct job *job;
-	struct keeper keeper;
+	struct recorder recorder;
 	struct run run;
 	FILE *out;
 	int signal_fd, exit_fd;
@@ -36,12 +36,12 @@ static void on_stack(void *context, const struct stack_event *event)
 		job__on_stack(session->job, event);
 }
 
-static void on_relic(void *context, const struct relic *relic)
+static void on_memory_copy(void *context, const struct memory_copy *copy)
 {
 	const struct session *session = context;
 
 	if (session->job)
-		job__on_relic(session->job, relic);
+		job__on_memory_copy(session->job, copy);
 }
 
 static int print_report(const struct session *session, struct error *error)
@@ -87,11 +87,11 @@ static const char *wait_for_events(struct session *session, double wait_s)
 	struct pollfd fds[] = {
 		{.fd = session->signal_fd, .events = POLLIN},
 		{.fd = session->exit_fd, .events = POLLIN},
-		{.fd = kernel__events_fd(session->toolkit.kernel), .events = POLLIN},
+		{.fd = kernel__events_fd(session->tracer.kernel), .events = POLLIN},
 	};
 
 	poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * fmax(wait_s, 0)));
-	kernel__consume(session->toolkit.kernel, now_s() + CONSUME_SLICE_S);
+	kernel__consume(session->tracer.kernel, now_s() + CONSUME_SLICE_S);
 	if (fds[0].revents && take_signal(session))
 		return "interrupted";
 	return fds[1].revents || job__has_ended(session->job) ? "exited" : NULL;
@@ -108,9 +108,10 @@ static bool keep(struct session *session)
 	session->wants_dump = false;
 	session->landmark_id = report->latest->id;
 	if ((is_news && report->cause) || is_wanted)
-		keeper__dump(&session->keeper, history, &session->run, is_news && report->cause);
+		recorder__dump(&session->recorder, history, &session->run,
+		               is_news && report->cause);
 	else
-		keeper__update(&session->keeper, history, &session->run);
+		recorder__update(&session->recorder, history, &session->run);
 	return is_news || is_wanted;
 }
 
@@ -158,16 +159,16 @@ static int prepare(struct session *session, struct error *error)
 	                                  .max_processes = 2 * MOST_TRACEES,
 	                                  .is_exact = options->is_exact,
 	                                  .on_stack = on_stack,
-	                                  .on_relic = on_relic,
+	                                  .on_memory_copy = on_memory_copy,
 	                                  .context = session};
-	int err = toolkit__open(&session->toolkit, &kernel_opts, error);
+	int err = tracer__open(&session->tracer, &kernel_opts, error);
 
 	err = err
 	              ?: stream__open(options->report_file, true,
 	                              options->command ? stderr : stdout, &session->out, error);
 	return err
 	               ?: options->recording
-	                  ? keeper__open(&session->keeper, options->recording, error)
+	                  ? recorder__open(&session->recorder, options->recording, error)
 	                  : 0;
 }
 
@@ -187,18 +188,18 @@ static int start(struct session *session, struct error *error)
 		                 options->pid);
 	err = err ?: prepare(session, error);
 	if (!err && options->command)
-		err = command__exec(&session->command, session->toolkit.kernel, &root, error);
+		err = command__exec(&session->command, session->tracer.kernel, &root, error);
 	if (err || !root) {
-		if (session->keeper.writer)
-			unlink(writer__path(session->keeper.writer));
+		if (session->recorder.writer)
+			unlink(writer__path(session->recorder.writer));
 		process__free(root);
 		return err;
 	}
 	session->exit_fd = (int)syscall(SYS_pidfd_open, root->pid, 0);
 	session->run =
 		(struct run){clock_s(CLOCK_REALTIME), 0, options->is_exact,
-	                     link_kind_names[kernel__link_kind(session->toolkit.kernel)], NULL};
-	session->job = job__new(&session->toolkit, root,
+	                     link_kind_names[kernel__link_kind(session->tracer.kernel)], NULL};
+	session->job = job__new(&session->tracer, root,
 	                        &(struct job_opts){.budget = options->budget,
 	                                           .is_exact = options->is_exact,
 	                                           .warm_up_s = options->warm_up_s});
@@ -246,9 +247,9 @@ int attach__run(const struct options *options)
 		error__print(&error);
 		status = options->command ? STATUS_CANNOT_TRACE : STATUS_FAILED;
 	}
-	keeper__close(&session.keeper);
+	recorder__close(&session.recorder);
 	job__free(session.job);
-	toolkit__close(&session.toolkit);
+	tracer__close(&session.tracer);
 	stream__close(session.out);
 	if (session.command.pid)
 		see_command_out(&session);

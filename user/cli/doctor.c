@@ -34,7 +34,7 @@ enum grade {
 
 struct visit {
 	enum grade worst;
-	struct toolkit toolkit;
+	struct tracer tracer;
 	enum trampoline trampoline;
 };
 
@@ -98,7 +98,7 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 	     has_btf = !access(KERNEL_BTF, R_OK);
 	struct kernel_opts opts = {
 		.newest_link = newest_link, .max_blocks = 1024, .max_processes = 1};
-	const struct prices *prices = &visit->toolkit.prices;
+	const struct prices *prices = &visit->tracer.prices;
 	struct utsname system;
 	struct error error;
 	enum link_kind kind;
@@ -109,14 +109,14 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 	tell(visit, is_locked ? BROKEN : FINE, "lockdown", "Boot with lockdown=integrity or none.",
 	     is_locked ? "the kernel's confidentiality mode forbids tracing"
 	               : "it does not forbid tracing");
-	visit->trampoline = hazard__test_kernel();
+	visit->trampoline = uretprobe_quirks__test_kernel();
 	if (visit->worst == BROKEN)
 		return;
-	if (toolkit__open(&visit->toolkit, &opts, &error)) {
+	if (tracer__open(&visit->tracer, &opts, &error)) {
 		tell(visit, BROKEN, "probes", error.remedy, "%s", error.what);
 		return;
 	}
-	kind = kernel__link_kind(visit->toolkit.kernel);
+	kind = kernel__link_kind(visit->tracer.kernel);
 	tell(visit, FINE, "probes", NULL,
 	     "the programs load; a hit costs about %.1f us, or %.1f us if stepped",
 	     1e6 * prices->emulated_s, 1e6 * prices->stepped_s);
@@ -133,9 +133,9 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 
 static void check_nvml(struct visit *visit, bool is_needed)
 {
-	const struct nvml *nvml = &visit->toolkit.nvml;
+	const struct nvml *nvml = &visit->tracer.nvml;
 
-	nvml__load(&visit->toolkit.nvml);
+	nvml__load(&visit->tracer.nvml);
 	if (nvml->gpus)
 		tell(visit, FINE, "NVML", NULL, "%u GPUs", nvml->gpus->len);
 	else if (!is_needed)
@@ -215,7 +215,7 @@ static void check_target(struct visit *visit, const struct process *process)
 {
 	g_autofree char *name = process__name(process),
 			*status = file__read(process->proc_fd, "status");
-	const char *hazard = hazard__of_target(visit->trampoline, status);
+	const char *crash_risk = uretprobe_quirks__of_target(visit->trampoline, status);
 	struct limit limit = limit__read(process, &(struct charges){0});
 
 	if (process__is_32_bit(process)) {
@@ -226,8 +226,8 @@ static void check_target(struct visit *visit, const struct process *process)
 		tell(visit, LIMITED, "job", "Its heap gets no stacks. Keep the main thread alive.",
 		     "the main thread of %s has exited", name);
 	else
-		tell(visit, hazard != NULL, "job", hazard,
-		     hazard ? "%s cannot be probed safely" : "%s can be probed", name);
+		tell(visit, crash_risk != NULL, "job", crash_risk,
+		     crash_risk ? "%s cannot be probed safely" : "%s can be probed", name);
 	tell(visit, FINE, "limit", NULL, "%s, of the %s", units__bytes((double)limit.bytes).text,
 	     limit_names[limit.kind]);
 	check_code(visit, process);
@@ -248,7 +248,7 @@ static enum grade examine(pid_t pid, enum link_kind newest_link)
 	else
 		check_target(&visit, process);
 	process__free(process);
-	toolkit__close(&visit.toolkit);
+	tracer__close(&visit.tracer);
 	return visit.worst;
 }
 

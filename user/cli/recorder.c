@@ -8,34 +8,34 @@
 
 #define MOST_NAMES 1000
 
-int keeper__open(struct keeper *keeper, const char *path, struct error *error)
+int recorder__open(struct recorder *recorder, const char *path, struct error *error)
 {
 	struct invoker invoker = invoker__find();
 
-	return writer__create(path, invoker.uid, invoker.gid, &keeper->writer, error);
+	return writer__create(path, invoker.uid, invoker.gid, &recorder->writer, error);
 }
 
-void keeper__close(struct keeper *keeper)
+void recorder__close(struct recorder *recorder)
 {
-	g_clear_pointer(&keeper->writer, writer__free);
+	g_clear_pointer(&recorder->writer, writer__free);
 }
 
-void keeper__update(struct keeper *keeper, const GPtrArray *history, const struct run *run)
+void recorder__update(struct recorder *recorder, const GPtrArray *history, const struct run *run)
 {
 	struct error error;
 
-	if (!keeper->writer || !history->len ||
-	    (history__latest(history)->id == keeper->written_id && !run->ending))
+	if (!recorder->writer || !history->len ||
+	    (history__latest(history)->id == recorder->written_id && !run->ending))
 		return;
-	keeper->written_id = history__latest(history)->id;
-	if (!writer__update(keeper->writer, history, run, &error))
+	recorder->written_id = history__latest(history)->id;
+	if (!writer__update(recorder->writer, history, run, &error))
 		return;
 	error__print(&error);
 	fputs("  The recording has stopped; tracing goes on.\n", stderr);
-	keeper__close(keeper);
+	recorder__close(recorder);
 }
 
-static void open_dump(struct keeper *keeper, const char *folder, int pid)
+static void open_dump(struct recorder *recorder, const char *folder, int pid)
 {
 	g_autoptr(GDateTime) now = g_date_time_new_now_local();
 	g_autofree char *when = g_date_time_format(now, "%Y%m%d-%H%M%S");
@@ -47,32 +47,32 @@ static void open_dump(struct keeper *keeper, const char *folder, int pid)
 		                                                  : "%s/memtrace-%d-%s.mtrace",
 		                                        folder, pid, when, tries);
 
-		err = keeper__open(keeper, path, &error);
+		err = recorder__open(recorder, path, &error);
 	}
 	if (err)
 		error__print(&error);
 }
 
-void keeper__dump(struct keeper *keeper, const GPtrArray *history, const struct run *run,
-                  bool goes_on)
+void recorder__dump(struct recorder *recorder, const GPtrArray *history, const struct run *run,
+                    bool goes_on)
 {
 	static const char *const folders[] = {".", "/var/tmp"};
 	g_autofree char *path = NULL;
 
-	keeper__update(keeper, history, run);
-	goes_on |= keeper->writer != NULL;
-	for (size_t i = 0; i < G_N_ELEMENTS(folders) && !keeper->writer; i++) {
-		open_dump(keeper, folders[i], history__latest(history)->pid);
-		keeper->written_id = 0;
-		keeper__update(keeper, history, run);
+	recorder__update(recorder, history, run);
+	goes_on |= recorder->writer != NULL;
+	for (size_t i = 0; i < G_N_ELEMENTS(folders) && !recorder->writer; i++) {
+		open_dump(recorder, folders[i], history__latest(history)->pid);
+		recorder->written_id = 0;
+		recorder__update(recorder, history, run);
 	}
-	if (!keeper->writer)
+	if (!recorder->writer)
 		return;
-	path = text__printable(writer__path(keeper->writer));
+	path = text__printable(writer__path(recorder->writer));
 	fprintf(stderr,
 	        "memtrace: saved %s\n  Open it with `memtrace report FILE`, or add `--format html` "
 	        "for a page.\n",
 	        path);
 	if (!goes_on)
-		keeper__close(keeper);
+		recorder__close(recorder);
 }

@@ -3,7 +3,7 @@
 
 #include "inspect/alloc/census.h"
 
-struct terrain {
+struct address_space {
 	const struct process *process;
 	struct maps *maps;
 	/* The first is some seconds old, so what it has is not a new mapping. */
@@ -15,14 +15,14 @@ struct terrain {
 	uint64_t pool_bytes; /* 0 without Python */
 };
 
-void terrain__init(struct terrain *terrain, const struct process *process);
+void address_space__init(struct address_space *space, const struct process *process);
 /* Leaves it without maps, as it is while the job rests. It may be cleared again. */
-void terrain__clear(struct terrain *terrain);
+void address_space__clear(struct address_space *space);
 /* After the process's exit, it stays as it was last seen. */
-void terrain__refresh(struct terrain *terrain);
+void address_space__refresh(struct address_space *space);
 
 /* The part of a mapping that is memory, and that no census counts under another name. */
-uint64_t terrain__own_bytes(const struct terrain *terrain, uint64_t address,
-                            const struct block *mapping);
+uint64_t address_space__own_bytes(const struct address_space *space, uint64_t address,
+                                  const struct block *mapping);
 /* What a region of maps has yet to take; 0 if that is too little to matter. */
-uint64_t terrain__room_bytes(const struct terrain *terrain, const struct region *region);
+uint64_t address_space__room_bytes(const struct address_space *space, const struct region *region);

@@ -5,18 +5,18 @@
 #include "base/file.h"
 #include "probe_abi.h"
 
-struct ledger ledger__read(const struct process *process)
+struct proc_counters proc_counters__read(const struct process *process)
 {
 	g_autofree char *status = file__read(process->proc_fd, "status");
 
-	return (struct ledger){file__number(status, "RssAnon") + file__number(status, "VmSwap"),
-	                       file__number(status, "RssFile"),
-	                       file__number(status, "VmExe") + file__number(status, "VmLib"),
-	                       file__number(status, "VmSwap"),
-	                       (int)file__number(status, "Threads")};
+	return (struct proc_counters){
+		file__number(status, "RssAnon") + file__number(status, "VmSwap"),
+		file__number(status, "RssFile"),
+		file__number(status, "VmExe") + file__number(status, "VmLib"),
+		file__number(status, "VmSwap"), (int)file__number(status, "Threads")};
 }
 
-struct sharing ledger__sharing(const struct process *process)
+struct sharing proc_counters__sharing(const struct process *process)
 {
 	g_autofree char *rollup = file__read(process->proc_fd, "smaps_rollup");
 	int64_t anonymous = file__number(rollup, "Anonymous");
@@ -28,7 +28,7 @@ struct sharing ledger__sharing(const struct process *process)
 	};
 }
 
-GHashTable *ledger__mapped_files(const struct process *process)
+GHashTable *proc_counters__mapped_files(const struct process *process)
 {
 	g_autofree char *smaps = file__read(process->proc_fd, "smaps");
 	GHashTable *files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -47,7 +47,7 @@ GHashTable *ledger__mapped_files(const struct process *process)
 	return files;
 }
 
-int64_t ledger__anonymous_bytes(const struct process *process)
+int64_t proc_counters__anonymous_bytes(const struct process *process)
 {
 	char statm[128] = "", *at = statm;
 	int64_t resident_pages;

@@ -4,7 +4,7 @@
 #include "inspect/process.h"
 
 /* It costs the target nothing to read these. */
-struct ledger {
+struct proc_counters {
 	int64_t anonymous_bytes; /* with swap; pages that are shared after a fork count in full */
 	int64_t file_bytes;
 	int64_t code_bytes; /* with its libraries; 0 if the process could not be read */
@@ -12,7 +12,7 @@ struct ledger {
 	int threads;
 };
 
-struct ledger ledger__read(const struct process *process);
+struct proc_counters proc_counters__read(const struct process *process);
 
 /* Reading these walks page tables under the target's lock. */
 struct sharing {
@@ -20,9 +20,9 @@ struct sharing {
 	int64_t shared_bytes;   /* the part that any other process has too */
 };
 
-struct sharing ledger__sharing(const struct process *process);
+struct sharing proc_counters__sharing(const struct process *process);
 /* The resident bytes of each mapped file, by its path. It walks page tables too. */
-GHashTable *ledger__mapped_files(const struct process *process);
+GHashTable *proc_counters__mapped_files(const struct process *process);
 
 /* Resident anonymous bytes, cheap enough to read a hundred times a second. */
-int64_t ledger__anonymous_bytes(const struct process *process);
+int64_t proc_counters__anonymous_bytes(const struct process *process);

@@ -163,7 +163,8 @@ int process__open(pid_t pid, struct process **out, struct error *error)
 	process->generation = ++generations;
 	process->statm_fd = process->mem_fd = process->pagemap_fd = process->root_fd =
 		process->cwd_fd = process->mounts_fd = -1;
-	process->relics = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+	process->memory_copies =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
 	err = open_files(process, error);
 	if (err)
 		g_clear_pointer(&process, process__free);
@@ -182,7 +183,7 @@ void process__free(struct process *process)
 	close_fd(&process->root_fd);
 	close_fd(&process->cwd_fd);
 	close_fd(&process->mounts_fd);
-	g_hash_table_unref(process->relics);
+	g_hash_table_unref(process->memory_copies);
 	g_free(process);
 }
 
@@ -212,23 +213,25 @@ uint64_t process__started_ticks(pid_t pid)
 
 void process__forget_kept(const struct process *process)
 {
-	g_hash_table_remove_all(process->relics);
+	g_hash_table_remove_all(process->memory_copies);
 }
 
 void process__keep(const struct process *process, uint64_t address, const void *data, size_t bytes)
 {
-	g_hash_table_insert(process->relics, GSIZE_TO_POINTER(address), g_bytes_new(data, bytes));
+	g_hash_table_insert(process->memory_copies, GSIZE_TO_POINTER(address),
+	                    g_bytes_new(data, bytes));
 }
 
-static size_t read_relic(const struct process *process, uint64_t address, void *out, size_t bytes)
+static size_t read_memory_copy(const struct process *process, uint64_t address, void *out,
+                               size_t bytes)
 {
-	GHashTableIter relics;
-	void *start, *relic;
+	GHashTableIter memory_copies;
+	void *start, *copy;
 
-	g_hash_table_iter_init(&relics, process->relics);
-	while (g_hash_table_iter_next(&relics, &start, &relic)) {
+	g_hash_table_iter_init(&memory_copies, process->memory_copies);
+	while (g_hash_table_iter_next(&memory_copies, &start, &copy)) {
 		const void *data =
-			g_bytes_get_region(relic, 1, address - GPOINTER_TO_SIZE(start), bytes);
+			g_bytes_get_region(copy, 1, address - GPOINTER_TO_SIZE(start), bytes);
 
 		if (data) {
 			memcpy(out, data, bytes);
@@ -244,7 +247,7 @@ size_t process__read_some(const struct process *process, uint64_t address, void 
 	 * process_vm_readv() is faster, but it pins pages, and since 5.19 pinning a page that is
 	 * shared after a fork copies it. That would make a job with forked workers grow.
 	 */
-	ssize_t got = (ssize_t)read_relic(process, address, out, bytes)
+	ssize_t got = (ssize_t)read_memory_copy(process, address, out, bytes)
 	                      ?: pread(process->mem_fd, out, bytes, (off_t)address);
 
 	return MAX(got, 0);

@@ -25,7 +25,7 @@ struct process {
 	/* What stands in for /proc once the process has gone. */
 	int root_fd, cwd_fd;
 	int mounts_fd; /* its mount namespace, whose volumes would go with it */
-	GHashTable *relics;
+	GHashTable *memory_copies;
 };
 
 int process__open(pid_t pid, struct process **out, struct error *error);

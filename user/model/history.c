@@ -60,7 +60,7 @@ void history__add(GPtrArray *history, struct sample *sample)
 	if (previous && !previous->is_landmark)
 		array_for_each (struct process_sample, process, previous->processes) {
 			g_array_unref(process->survivors);
-			process->survivors = array_of(struct holding);
+			process->survivors = array_of(struct stack_usage);
 		}
 	g_ptr_array_add(history, sample);
 	if (history->len > HISTORY_SAMPLES)

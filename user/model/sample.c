@@ -43,8 +43,8 @@ struct process_sample *sample__add_process(struct sample *sample, int pid, uint3
 		.generation = generation,
 		.rank = -1,
 		.readings = array_of(struct reading),
-		.tracked = array_of(struct holding),
-		.survivors = array_of(struct holding),
+		.tracked = array_of(struct stack_usage),
+		.survivors = array_of(struct stack_usage),
 	};
 
 	g_array_append_val(sample->processes, process);
@@ -104,38 +104,38 @@ void readings__add(GArray *readings, uint32_t account, int64_t amount)
 		g_array_append_vals(readings, &(struct reading){account, amount}, 1);
 }
 
-static int compare_holdings(const void *left, const void *right)
+static int compare_usages(const void *left, const void *right)
 {
-	const struct holding *a = left, *b = right;
+	const struct stack_usage *a = left, *b = right;
 
 	return COMPARE(a->account, b->account) ?: COMPARE(a->stack->id, b->stack->id);
 }
 
-void holdings__normalize(GArray *holdings)
+void stack_usages__normalize(GArray *usages)
 {
-	struct holding *kept = NULL;
+	struct stack_usage *kept = NULL;
 	size_t count = 0;
 
-	g_array_sort(holdings, compare_holdings);
-	array_for_each (struct holding, holding, holdings) {
-		if (kept && !compare_holdings(kept, holding)) {
-			kept->bytes += holding->bytes;
-			kept->count += holding->count;
-			kept->resident_bytes += holding->resident_bytes;
-			kept->room_bytes = MAX(kept->room_bytes, holding->room_bytes);
-			kept->seen_bytes_per_s += holding->seen_bytes_per_s;
-			kept->unchanged_bytes_per_s += holding->unchanged_bytes_per_s;
+	g_array_sort(usages, compare_usages);
+	array_for_each (struct stack_usage, usage, usages) {
+		if (kept && !compare_usages(kept, usage)) {
+			kept->bytes += usage->bytes;
+			kept->count += usage->count;
+			kept->resident_bytes += usage->resident_bytes;
+			kept->room_bytes = MAX(kept->room_bytes, usage->room_bytes);
+			kept->seen_bytes_per_s += usage->seen_bytes_per_s;
+			kept->unchanged_bytes_per_s += usage->unchanged_bytes_per_s;
 		} else {
-			kept = &g_array_index(holdings, struct holding, count++);
-			*kept = *holding;
+			kept = &g_array_index(usages, struct stack_usage, count++);
+			*kept = *usage;
 		}
 	}
-	g_array_set_size(holdings, count);
+	g_array_set_size(usages, count);
 }
 
-const struct holding *holdings__find(const GArray *holdings, const struct holding *like)
+const struct stack_usage *stack_usages__find(const GArray *usages, const struct stack_usage *like)
 {
-	if (!holdings->len)
+	if (!usages->len)
 		return NULL;
-	return bsearch(like, holdings->data, holdings->len, sizeof(*like), compare_holdings);
+	return bsearch(like, usages->data, usages->len, sizeof(*like), compare_usages);
 }

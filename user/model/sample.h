@@ -15,7 +15,7 @@ struct heap_counts {
 };
 
 /* The outstanding blocks of one stack and account. */
-struct holding {
+struct stack_usage {
 	const struct stack *stack;
 	uint32_t account;
 	int64_t bytes;
@@ -43,12 +43,12 @@ struct process_sample {
 	int rank; /* in a distributed job, or -1 */
 	int descriptor_limit;
 	bool has_foreign_allocator;
-	const char *trouble;      /* what cannot be seen in it and why, or NULL; interned */
+	const char *blind_spot;   /* what cannot be seen in it and why, or NULL; interned */
 	const char *cached_file;  /* the mapped file that has gained the most, or NULL; interned */
 	struct heap_counts *heap; /* NULL if no census was taken */
 	GArray *readings;
-	GArray *tracked;   /* struct holding, from probes that stay on */
-	GArray *survivors; /* struct holding, from windows */
+	GArray *tracked;   /* struct stack_usage, from probes that stay on */
+	GArray *survivors; /* struct stack_usage, from windows */
 };
 
 struct gpu_sample {
@@ -134,7 +134,7 @@ const struct gpu_sample *sample__gpu(const struct sample *sample, int index);
 void readings__add(GArray *readings, uint32_t account, int64_t amount);
 const struct reading *readings__find(const GArray *readings, uint32_t account);
 
-/* Sorts by account and stack, and merges holdings that share both. */
-void holdings__normalize(GArray *holdings);
-/* In a normalized array, finds the holding of the same stack and account, or returns NULL. */
-const struct holding *holdings__find(const GArray *holdings, const struct holding *like);
+/* Sorts by account and stack, and merges usages that share both. */
+void stack_usages__normalize(GArray *usages);
+/* In a normalized array, finds the usage of the same stack and account, or returns NULL. */
+const struct stack_usage *stack_usages__find(const GArray *usages, const struct stack_usage *like);

@@ -42,8 +42,8 @@ static int on_event(void *context, void *data, size_t bytes)
 	const struct stack_event *event = data;
 
 	/* Anything shorter only wakes us. */
-	if (bytes == sizeof(struct relic))
-		kernel->opts.on_relic(kernel->opts.context, data);
+	if (bytes == sizeof(struct memory_copy))
+		kernel->opts.on_memory_copy(kernel->opts.context, data);
 	else if (bytes >= sizeof(*event) && event->copy_bytes <= bytes - sizeof(*event))
 		kernel->opts.on_stack(kernel->opts.context, event);
 	return now_s() > kernel->deadline_s ? -ETIME : 0;
@@ -74,7 +74,7 @@ static int load(struct kernel *kernel)
 	for (size_t i = 0; i < function_count; i++)
 		skeleton->rodata->call_specs[i] = functions[i].spec;
 	skeleton->rodata->use_sessions = kernel->link_kind == LINK_SESSION;
-	skeleton->rodata->ignores_victim = hazard__is_assumed("old-oom-tracepoint");
+	skeleton->rodata->ignores_victim = uretprobe_quirks__is_assumed("old-oom-tracepoint");
 	bpf_map__set_max_entries(skeleton->maps.processes, kernel->opts.max_processes);
 	link__prepare(skeleton->progs.on_probe, kernel->link_kind);
 	link__prepare(skeleton->progs.on_plain_probe, LINK_MULTI);
@@ -112,7 +112,7 @@ int kernel__load(const struct kernel_opts *opts, struct kernel **out, struct err
 	kernel = g_new0(struct kernel, 1);
 	kernel->opts = *opts;
 	/* This forks, so it comes before there is a descriptor for a child to hold. */
-	kernel->trampoline = hazard__test_kernel();
+	kernel->trampoline = uretprobe_quirks__test_kernel();
 	kernel->link_kind = link__best_kind(opts->newest_link);
 	err = load(kernel);
 	if (err) {

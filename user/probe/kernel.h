@@ -17,7 +17,7 @@ struct kernel_opts {
 	uint32_t max_blocks, max_processes;
 	bool is_exact;
 	void (*on_stack)(void *context, const struct stack_event *event);
-	void (*on_relic)(void *context, const struct relic *relic);
+	void (*on_memory_copy)(void *context, const struct memory_copy *copy);
 	void *context;
 };
 

@@ -62,7 +62,7 @@ static int open_multi(int program_fd, enum link_kind kind, pid_t pid, const char
 
 	/* Cut short, it would have to take out the breakpoints that it had set. */
 	if (count > 1)
-		shelter__run(create_multi, &creation);
+		unkillable_call__run(create_multi, &creation);
 	else
 		create_multi(&creation);
 	return creation.fd;
@@ -202,7 +202,7 @@ static void close_each(void *fds)
 
 static void *close_all(void *fds)
 {
-	shelter__run(close_each, fds);
+	unkillable_call__run(close_each, fds);
 	g_array_unref(fds);
 	closing--;
 	return NULL;

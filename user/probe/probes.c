@@ -21,7 +21,7 @@ struct probes {
 	GArray *bundles;
 	function_set found, stepped, linked;
 	struct probe_usage charged[MAX_FUNCTIONS];
-	const char *hazard;
+	const char *crash_risk;
 	char failure[200];
 };
 
@@ -107,11 +107,12 @@ void probes__free(struct probes *probes)
 	g_free(probes);
 }
 
-static void check_hazard(struct probes *probes)
+static void check_crash_risk(struct probes *probes)
 {
 	g_autofree char *status = file__read(probes->process->proc_fd, "status");
 
-	probes->hazard = hazard__of_target(kernel__trampoline(probes->kernel), status);
+	probes->crash_risk =
+		uretprobe_quirks__of_target(kernel__trampoline(probes->kernel), status);
 }
 
 /* The cool families have many rows, and take one link for all. CUDA's allocations have their own.
@@ -168,7 +169,7 @@ void probes__refresh(struct probes *probes, struct sites *sites, const struct ma
 				bundle->link = before->link;
 				before->link.fds = NULL;
 			}
-	check_hazard(probes);
+	check_crash_risk(probes);
 }
 
 function_set probes__available(const struct probes *probes)
@@ -176,7 +177,7 @@ function_set probes__available(const struct probes *probes)
 	/* The kernel sets breakpoints only in the memory of a main thread. */
 	if (probes->process->is_headless)
 		return probes->found & functions__with_action(KERNEL_EVENT);
-	return probes->hazard ? 0 : probes->found;
+	return probes->crash_risk ? 0 : probes->found;
 }
 
 int probes__slot(const struct probes *probes)
@@ -184,15 +185,15 @@ int probes__slot(const struct probes *probes)
 	return probes->slot;
 }
 
-const char *probes__trouble(const struct probes *probes)
+const char *probes__blind_spot(const struct probes *probes)
 {
 	if (probes->process->is_headless)
 		return "Its main thread has exited, and the kernel then sets no probe in it. Its "
 		       "heap has a verdict and a rate, but no stacks.";
 	if (process__is_32_bit(probes->process))
 		return "It is a 32-bit program, of which only the totals can be read.";
-	if (probes->hazard)
-		return probes->hazard;
+	if (probes->crash_risk)
+		return probes->crash_risk;
 	if (!(probes->found & functions__of_family(FAMILY_HEAP)))
 		return "No malloc of glibc, jemalloc, tcmalloc or mimalloc was found, so only page "
 		       "faults give stacks.";
@@ -214,9 +215,9 @@ static bool attach(struct probes *probes, function_set set)
 		if (bundle->link.fds || !(bundle->rows & set))
 			continue;
 		if (!is_checked)
-			check_hazard(probes);
+			check_crash_risk(probes);
 		/* The pid must still be this process's. */
-		if (probes->hazard || !process__is_current(probes->process))
+		if (probes->crash_risk || !process__is_current(probes->process))
 			return false;
 		is_checked = true;
 		set_probed_since(probes, bundle->rows, probes->shared->epoch);

@@ -15,13 +15,13 @@ void probes__free(struct probes *probes);
 void probes__refresh(struct probes *probes, struct sites *sites, const struct maps *maps);
 function_set probes__available(const struct probes *probes);
 /* Why probes are missing, or NULL. */
-const char *probes__trouble(const struct probes *probes);
+const char *probes__blind_spot(const struct probes *probes);
 int probes__slot(const struct probes *probes);
 volatile struct probe_process *probes__shared(const struct probes *probes);
 
 /*
  * Makes exactly these functions probed, recording the accounts that are true in wanted, and
- * starts a new epoch. If one cannot be attached, none is, and probes__trouble() says why.
+ * starts a new epoch. If one cannot be attached, none is, and probes__blind_spot() says why.
  */
 void probes__set(struct probes *probes, function_set set, const bool wanted[ACCOUNTS]);
 

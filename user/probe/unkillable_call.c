@@ -8,28 +8,28 @@
 
 #define STACK_BYTES (256 << 10)
 
-struct errand {
+struct pending_call {
 	void (*work)(void *context);
 	void *context;
 };
 
-static int run_errand(void *pointer)
+static int run_call(void *pointer)
 {
-	const struct errand *errand = pointer;
+	const struct pending_call *call = pointer;
 
 	/* Out of reach of a kill by process group, or by name. */
 	setpgid(0, 0);
 	prctl(PR_SET_NAME, "uprobe-change");
-	errand->work(errand->context);
+	call->work(call->context);
 	return 0;
 }
 
-void shelter__run(void (*work)(void *context), void *context)
+void unkillable_call__run(void (*work)(void *context), void *context)
 {
 	char stack[STACK_BYTES] __attribute__((aligned(16)));
-	struct errand errand = {work, context};
-	pid_t pid = clone(run_errand, stack + sizeof(stack), CLONE_VM | CLONE_FILES | CLONE_VFORK,
-	                  &errand);
+	struct pending_call call = {work, context};
+	pid_t pid =
+		clone(run_call, stack + sizeof(stack), CLONE_VM | CLONE_FILES | CLONE_VFORK, &call);
 
 	if (pid < 0)
 		work(context);

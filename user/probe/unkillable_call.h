@@ -7,4 +7,4 @@
 #pragma once
 
 /* Calls work in a process of its own that shares our memory and descriptors, and waits for it. */
-void shelter__run(void (*work)(void *context), void *context);
+void unkillable_call__run(void (*work)(void *context), void *context);

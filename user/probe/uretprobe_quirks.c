@@ -66,16 +66,16 @@ static bool has_uretprobe_symbol(void)
 	return found;
 }
 
-bool hazard__is_assumed(const char *name)
+bool uretprobe_quirks__is_assumed(const char *name)
 {
 	g_auto(GStrv) names = g_strsplit(g_getenv("MEMTRACE_ASSUME") ?: "", ",", -1);
 
 	return g_strv_contains((const char *const *)names, name);
 }
 
-enum trampoline hazard__test_kernel(void)
+enum trampoline uretprobe_quirks__test_kernel(void)
 {
-	if (hazard__is_assumed("filtered-trampoline"))
+	if (uretprobe_quirks__is_assumed("filtered-trampoline"))
 		return TRAMPOLINE_FILTERED_SYSCALL;
 	if (reaches_uretprobe(true))
 		return TRAMPOLINE_SYSCALL;
@@ -85,7 +85,7 @@ enum trampoline hazard__test_kernel(void)
 	return TRAMPOLINE_BREAKPOINT;
 }
 
-const char *hazard__of_target(enum trampoline trampoline, const char *status)
+const char *uretprobe_quirks__of_target(enum trampoline trampoline, const char *status)
 {
 	const char *features = file__field(status, "x86_Thread_features");
 

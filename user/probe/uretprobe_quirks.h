@@ -11,9 +11,9 @@ enum trampoline {
 };
 
 /* Whether MEMTRACE_ASSUME lists this shortcoming of older kernels, so that tests can force it. */
-bool hazard__is_assumed(const char *name);
+bool uretprobe_quirks__is_assumed(const char *name);
 /* Tries it in child processes: distributions backport the fix, so a version would not tell. */
-enum trampoline hazard__test_kernel(void);
+enum trampoline uretprobe_quirks__test_kernel(void);
 
 /* Given /proc/PID/status, returns why return probes must stay off, with the remedy, or NULL. */
-const char *hazard__of_target(enum trampoline trampoline, const char *status);
+const char *uretprobe_quirks__of_target(enum trampoline trampoline, const char *status);

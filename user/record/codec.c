@@ -70,10 +70,10 @@ static const struct field reading_fields[] = {BELOW(account, ACCOUNTS), AMOUNT(a
 #define OWNER process_sample
 static const struct field process_fields[] = {
 	NUMBER(pid), FIELD(generation, TYPE_INT32, 1, INT32_MAX), NUMBER(rank),
-	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(trouble), TEXT(cached_file), END};
+	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(blind_spot), TEXT(cached_file), END};
 #undef OWNER
-#define OWNER holding
-static const struct field holding_fields[] = {
+#define OWNER stack_usage
+static const struct field usage_fields[] = {
 	STACK(stack, true), BELOW(account, ACCOUNTS), AMOUNT(bytes),
 	FIELD(count, TYPE_INT64, 1, MOST_BYTES), AMOUNT(resident_bytes), AMOUNT(room_bytes),
 	RATE(seen_bytes_per_s), RATE(unchanged_bytes_per_s), END};
@@ -138,8 +138,8 @@ static json_t *encode_process(const struct process_sample *process, GPtrArray *s
 	return json_pack("{so so so so so}", "process", encode(process_fields, process, stacks),
 	                 "census", heap, "readings",
 	                 encode_all(reading_fields, process->readings, stacks), "tracked",
-	                 encode_all(holding_fields, process->tracked, stacks), "survivors",
-	                 encode_all(holding_fields, process->survivors, stacks));
+	                 encode_all(usage_fields, process->tracked, stacks), "survivors",
+	                 encode_all(usage_fields, process->survivors, stacks));
 }
 
 GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
@@ -233,8 +233,8 @@ static bool decode_process(const struct decoder *decoder, const json_t *object,
 			return false;
 	return decode(decoder, process_fields, json_object_get(object, "process"), process) &&
 	       decode_all(decoder, reading_fields, object, "readings", process->readings) &&
-	       decode_all(decoder, holding_fields, object, "tracked", process->tracked) &&
-	       decode_all(decoder, holding_fields, object, "survivors", process->survivors);
+	       decode_all(decoder, usage_fields, object, "tracked", process->tracked) &&
+	       decode_all(decoder, usage_fields, object, "survivors", process->survivors);
 }
 
 static bool decode_sample(const struct decoder *decoder, const json_t *root, struct sample *sample)

@@ -4,58 +4,60 @@
 
 #include "base/units.h"
 
-static void add_end(GString *story, const struct death *death)
+static void add_end(GString *summary, const struct death *death)
 {
 	if (death->end == END_CGROUP_OOM)
-		g_string_append_printf(story, "was OOM-killed at its cgroup's limit of %s",
+		g_string_append_printf(summary, "was OOM-killed at its cgroup's limit of %s",
 		                       units__bytes((double)death->limit_bytes).text);
 	else if (death->end == END_MACHINE_OOM)
-		g_string_append(story, "was OOM-killed when the machine ran out of memory");
+		g_string_append(summary, "was OOM-killed when the machine ran out of memory");
 	else if (death->end == END_SIGNAL && sigabbrev_np(death->number))
-		g_string_append_printf(story, "died of SIG%s", sigabbrev_np(death->number));
+		g_string_append_printf(summary, "died of SIG%s", sigabbrev_np(death->number));
 	else if (death->end == END_SIGNAL)
-		g_string_append_printf(story, "died of signal %d", death->number);
+		g_string_append_printf(summary, "died of signal %d", death->number);
 	else if (death->number)
-		g_string_append_printf(story, "exited with status %d", death->number);
+		g_string_append_printf(summary, "exited with status %d", death->number);
 	else
-		g_string_append(story, "exited normally");
+		g_string_append(summary, "exited normally");
 }
 
-static void add_cause(GString *story, const struct report *report)
+static void add_cause(GString *summary, const struct report *report)
 {
 	const struct resource *host = report__resource(report, -1);
 
 	switch (report->cause) {
 	case CAUSE_NOT_MEMORY:
-		g_string_append(story, " Memory was steady, and was not the cause.");
+		g_string_append(summary, " Memory was steady, and was not the cause.");
 		break;
 	case CAUSE_UNKNOWN:
-		g_string_append(story,
+		g_string_append(summary,
 		                report->verdict == VERDICT_GROWING
 		                        ? " Memory was growing, but this was no out-of-memory kill."
 		                        : " This was no out-of-memory kill.");
 		break;
 	case CAUSE_GROWTH:
-		g_string_append_printf(story, " Memory had been growing by %s/s for at least %s.",
+		g_string_append_printf(summary, " Memory had been growing by %s/s for at least %s.",
 		                       units__bytes(resource__bytes_per_s(host)).text,
 		                       units__duration(host->span_s).text);
 		break;
 	case CAUSE_SPIKE:
 		g_string_append_printf(
-			story, " It was a sudden spike of about %s within %s, and no slow leak.",
+			summary, " It was a sudden spike of about %s within %s, and no slow leak.",
 			units__bytes(report->spike_bytes).text,
 			units__duration(report->spike_s).text);
 		break;
 	case CAUSE_NO_ROOM:
-		g_string_append(story, " No growth of its own was seen: it may need more than the "
-		                       "limit, or something else took the room.");
+		g_string_append(summary,
+		                " No growth of its own was seen: it may need more than the "
+		                "limit, or something else took the room.");
 		break;
 	case CAUSE_GPU:
-		g_string_append_printf(story, " Just before, gpu:%d had run out of memory.",
+		g_string_append_printf(summary, " Just before, gpu:%d had run out of memory.",
 		                       report->latest->failure.gpu);
 		break;
 	case CAUSE_REFUSED:
-		g_string_append_printf(story, " Just before, it had asked for %s and been refused.",
+		g_string_append_printf(summary,
+		                       " Just before, it had asked for %s and been refused.",
 		                       units__bytes((double)report->death->refused_bytes).text);
 		break;
 	default:
@@ -63,15 +65,16 @@ static void add_cause(GString *story, const struct report *report)
 	}
 }
 
-char *story__of_death(const struct report *report)
+char *death_summary__of(const struct report *report)
 {
 	const struct death *death = report->death;
-	GString *story = g_string_new(NULL);
+	GString *summary = g_string_new(NULL);
 
-	g_string_printf(story, "%s (pid %d) ",
+	g_string_printf(summary, "%s (pid %d) ",
 	                death->pid == report->latest->pid ? "The job" : "A worker", death->pid);
-	add_end(story, death);
-	g_string_append_printf(story, ", %s after the attach.", units__duration(death->at_s).text);
-	add_cause(story, report);
-	return g_string_free(story, false);
+	add_end(summary, death);
+	g_string_append_printf(summary, ", %s after the attach.",
+	                       units__duration(death->at_s).text);
+	add_cause(summary, report);
+	return g_string_free(summary, false);
 }

@@ -4,4 +4,4 @@
 #include "analysis/report.h"
 
 /* The report must have a death. The caller frees the text. */
-char *story__of_death(const struct report *report);
+char *death_summary__of(const struct report *report);

@@ -172,7 +172,7 @@ static json_t *death_of(const struct death *death)
 
 static void add_deaths(json_t *root, const struct report *report)
 {
-	g_autofree char *story = report->death ? story__of_death(report) : NULL;
+	g_autofree char *summary = report->death ? death_summary__of(report) : NULL;
 	json_t *deaths = json_array();
 
 	array_for_each (struct death, death, report->latest->deaths)
@@ -182,7 +182,7 @@ static void add_deaths(json_t *root, const struct report *report)
 		json_object_set_new(root, "post_mortem",
 		                    json_pack("{so so so so}", "cause",
 		                              text__to_json(cause_names[report->cause]), "summary",
-		                              text__to_json(story), "spike_bytes",
+		                              text__to_json(summary), "spike_bytes",
 		                              or_null(report->spike_bytes), "death",
 		                              death_of(report->death)));
 }

@@ -248,10 +248,10 @@ static void print_death_stack(FILE *out, const struct death *death)
 
 static void print_death(FILE *out, const struct report *report, bool has_colour)
 {
-	g_autofree char *story = story__of_death(report);
+	g_autofree char *summary = death_summary__of(report);
 
 	fputs(STYLE(has_colour, "1"), out);
-	print_wrapped(out, 0, story);
+	print_wrapped(out, 0, summary);
 	fputs(STYLE(has_colour, "0"), out);
 	if (report->cause != CAUSE_GROWTH)
 		print_death_stack(out, report->death);

@@ -14,8 +14,8 @@
 #define TRIAL_LOST_S 0.002
 #define POOL_LOOK_S  0.008
 /* Of the earnings, for counting CUDA's allocations, and what that may save up. */
-#define LOOKOUT_PART 0.05
-#define LOOKOUT_S    0.01
+#define CUDA_COUNTER_PART 0.05
+#define CUDA_COUNTER_S    0.01
 
 /* The families that may stay on: their part of what the job earns, and what they may save up. */
 static const struct {
@@ -28,14 +28,14 @@ static const struct {
 };
 
 struct collector {
-	struct terrain *terrain;
+	struct address_space *space;
 	struct probes *probes;
 	struct resolver *resolver;
-	struct touches *touches;
+	struct page_faults *touches;
 	bool is_exact, is_stopped, has_gauge;
 	struct lease leases[FAMILIES];
 	/* A hot cudaSetDevice ends CUDA's lease. Its allocations alone still show the bursts. */
-	struct lease lookout;
+	struct lease cuda_counter;
 	double trial_end_s; /* 0 once it is over */
 	double hooked_s, pools_due_s;
 
@@ -103,25 +103,25 @@ void collector__apply(struct collector *collector)
 		else if (collector->in_window[family])
 			set |= functions__of_family(family) & in_window;
 	set |= collector->has_gauge ? hook : 0;
-	set |= collector->lookout.is_held ? functions__with_action(CUDA_ALLOCATE) : 0;
+	set |= collector->cuda_counter.is_held ? functions__with_action(CUDA_ALLOCATE) : 0;
 	collector->hooked_s = set & hook ? collector->hooked_s ?: now_s() : 0;
 	probes__set(collector->probes, set, wanted);
 }
 
-struct collector *collector__new(struct terrain *terrain, struct probes *probes,
+struct collector *collector__new(struct address_space *space, struct probes *probes,
                                  struct resolver *resolver, bool is_exact)
 {
 	struct collector *collector = g_new0(struct collector, 1);
 
-	collector->terrain = terrain;
+	collector->space = space;
 	collector->probes = probes;
 	collector->resolver = resolver;
-	collector->touches = touches__new(terrain);
+	collector->touches = page_faults__new(space);
 	collector->is_exact = is_exact;
 	for (enum family family = 0; family < FAMILIES; family++)
 		if (terms[family].part)
 			collector->leases[family] = collector__start_lease(family);
-	collector->lookout = lease__start(LOOKOUT_PART, LOOKOUT_S);
+	collector->cuda_counter = lease__start(CUDA_COUNTER_PART, CUDA_COUNTER_S);
 	collector->leases[FAMILY_RARE].is_held = true;
 	collector->leases[FAMILY_TENSOR].is_held = is_exact;
 	collector->transient = g_hash_table_new(NULL, NULL);
@@ -140,7 +140,7 @@ void collector__free(struct collector *collector)
 		return;
 	g_clear_pointer(&collector->awaited, g_hash_table_unref);
 	g_clear_pointer(&collector->transient, g_hash_table_unref);
-	touches__free(collector->touches);
+	page_faults__free(collector->touches);
 	g_free(collector);
 }
 
@@ -220,12 +220,12 @@ static void update_lease(struct collector *collector, enum family family, double
 		discard(collector, family);
 }
 
-static void update_lookout(struct collector *collector, double earned_s, double lost_s)
+static void update_cuda_counter(struct collector *collector, double earned_s, double lost_s)
 {
-	bool was_held = collector->lookout.is_held;
+	bool was_held = collector->cuda_counter.is_held;
 
-	lease__update_and_renew(&collector->lookout, earned_s, was_held ? lost_s : 0);
-	if (collector->lookout.is_held != was_held)
+	lease__update_and_renew(&collector->cuda_counter, earned_s, was_held ? lost_s : 0);
+	if (collector->cuda_counter.is_held != was_held)
 		collector__apply(collector);
 }
 
@@ -253,19 +253,19 @@ static void watch_pools(struct collector *collector)
 	    now_s() < collector->pools_due_s)
 		return;
 	entries = probes__read(collector->probes, TABLE_TOUCHES);
-	touches__watch_pools(collector->touches, entries);
+	page_faults__watch_pools(collector->touches, entries);
 	collector->pools_due_s = now_s() + POOL_LOOK_S;
 }
 
 struct costs collector__settle(struct collector *collector, double earned_s)
 {
-	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, lookout_s = 0;
+	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, counting_s = 0;
 	struct costs costs = {0};
 
 	probes__take_costs(collector->probes, costs_s);
 	for (size_t i = 0; i < function_count; i++) {
 		lost_s[functions[i].family] += costs_s[i];
-		lookout_s += functions[i].spec.action == CUDA_ALLOCATE ? costs_s[i] : 0;
+		counting_s += functions[i].spec.action == CUDA_ALLOCATE ? costs_s[i] : 0;
 		collector->phase_costs_s[i] += costs_s[i];
 	}
 	for (enum family family = 0; family < FAMILIES; family++) {
@@ -279,7 +279,7 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 		if (terms[family].part && !collector->is_exact && !collector->is_stopped)
 			update_lease(collector, family, earned_s, lost_s[family]);
 	}
-	update_lookout(collector, earned_s, lookout_s);
+	update_cuda_counter(collector, earned_s, counting_s);
 	run_trial(collector);
 	watch_pools(collector);
 	return costs;
@@ -330,11 +330,12 @@ static void gather_touches(struct collector *collector, GArray *found)
 {
 	g_autoptr(GArray) entries = probes__read(collector->probes, TABLE_TOUCHES);
 
-	touches__gather(collector->touches, entries, collector->wanted, collector->resolver, found);
+	page_faults__gather(collector->touches, entries, collector->wanted, collector->resolver,
+	                    found);
 }
 
 /* The kernel has noted the size that each file had, and what it has gained since survives. */
-static void weigh_files(const struct terrain *terrain, GArray *found)
+static void weigh_files(const struct address_space *space, GArray *found)
 {
 	g_autoptr(GHashTable) sizes = g_hash_table_new(NULL, NULL);
 
@@ -342,7 +343,7 @@ static void weigh_files(const struct terrain *terrain, GArray *found)
 		if (file->account == ACCOUNT_WRITTEN)
 			g_hash_table_insert(sizes, GSIZE_TO_POINTER(file->address), NULL);
 	if (g_hash_table_size(sizes))
-		tmpfs__find_sizes(terrain->mounts, terrain->process, sizes);
+		tmpfs__find_sizes(space->mounts, space->process, sizes);
 	array_for_each (struct survivor, file, found) {
 		uint64_t bytes = GPOINTER_TO_SIZE(
 			g_hash_table_lookup(sizes, GSIZE_TO_POINTER(file->address)));
@@ -389,17 +390,17 @@ static void close_window(struct collector *collector, const struct window *windo
 	for (enum family family = 0; family < FAMILIES; family++) {
 		if (!collector->in_window[family] || collector__stays_on(collector, family))
 			continue;
-		terrain__refresh(collector->terrain);
+		address_space__refresh(collector->space);
 		if (has_drained && family == FAMILY_FAULT)
 			gather_touches(collector, found);
 		else if (has_drained)
 			gather(collector, family, found);
 		discard(collector, family);
 	}
-	weigh_files(collector->terrain, found);
-	survivors__add_window(survivors, found, collector->terrain, window);
+	weigh_files(collector->space, found);
+	survivors__add_window(survivors, found, collector->space, window);
 	g_hash_table_remove_all(collector->awaited);
-	touches__forget(collector->touches);
+	page_faults__forget(collector->touches);
 	memset(collector->in_window, 0, sizeof(collector->in_window));
 }
 

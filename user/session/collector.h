@@ -16,7 +16,7 @@ struct costs {
 struct lease collector__start_lease(enum family family);
 
 /* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
-struct collector *collector__new(struct terrain *terrain, struct probes *probes,
+struct collector *collector__new(struct address_space *space, struct probes *probes,
                                  struct resolver *resolver, bool is_exact);
 /* Detaches everything, and forgets what was collected. The result never attaches anything. */
 struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver);

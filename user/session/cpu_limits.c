@@ -3,7 +3,7 @@
 #include "base/base.h"
 
 /* clang-format off */
-static const struct duties roomy[] = {
+static const struct cpu_limits roomy[] = {
 	/* period_s, sample, census, census_s, page_tables, locking, files */
 	[STAGE_NEAR_LIMIT] = {0.15, 0.15,  0.35, 0.12, 0.2,   0.015,  0.05},
 	[STAGE_OPENING]    = {0.35, 0.15,  0.35, 0.12, 0.2,   0.015,  0.05},
@@ -20,20 +20,19 @@ static const struct duties roomy[] = {
 };
 /* clang-format on */
 
-struct duties duties__for(enum stage stage, const struct company *company)
+struct cpu_limits cpu_limits__for(enum stage stage, const struct host_load *load)
 {
-	struct duties duties =
-		company->is_crowded && crowded[stage].period_s ? crowded[stage] : roomy[stage];
+	struct cpu_limits cpu_limits =
+		load->is_crowded && crowded[stage].period_s ? crowded[stage] : roomy[stage];
 	/* Many jobs together take what one would. Those that are about to die come first. */
 	double part =
 		stage == STAGE_NEAR_LIMIT
 			? 1
-			: 1.0 / MAX(stage == STAGE_RESTING ? company->jobs : company->awake_jobs,
-	                            1);
+			: 1.0 / MAX(stage == STAGE_RESTING ? load->jobs : load->awake_jobs, 1);
 
-	duties.sample *= part;
-	duties.census *= part;
-	duties.page_tables *= part;
-	duties.files *= part;
-	return duties;
+	cpu_limits.sample *= part;
+	cpu_limits.census *= part;
+	cpu_limits.page_tables *= part;
+	cpu_limits.files *= part;
+	return cpu_limits;
 }

@@ -14,13 +14,13 @@ enum stage {
 };
 
 /* With whom a job shares memtrace's time. */
-struct company {
+struct host_load {
 	int jobs, awake_jobs;
 	bool is_crowded; /* the machine has no CPU to spare */
 };
 
 /* Shares of the time, except the two in seconds. */
-struct duties {
+struct cpu_limits {
 	double period_s;    /* between samples, at the least */
 	double sample;      /* a sample and its analysis */
 	double census;      /* the walk over the heaps */
@@ -30,4 +30,4 @@ struct duties {
 	double files;       /* tmpfs */
 };
 
-struct duties duties__for(enum stage stage, const struct company *company);
+struct cpu_limits cpu_limits__for(enum stage stage, const struct host_load *load);

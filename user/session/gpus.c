@@ -102,12 +102,12 @@ uint32_t gpus__translate(const struct gpus *gpus, uint32_t account)
 	return ordinal < 0 ? account : account - ordinal + gpus->index_of[ordinal];
 }
 
-static bool is_segment(const struct gpus *gpus, const struct holding *holding)
+static bool is_segment(const struct gpus *gpus, const struct stack_usage *usage)
 {
-	int ordinal = account_gpu(holding->account);
+	int ordinal = account_gpu(usage->account);
 
-	if (ordinal < 0 || account_family(holding->account) != FAMILY_CUDA ||
-	    !(holding->stack->clues & CLUE_POOL))
+	if (ordinal < 0 || account_family(usage->account) != FAMILY_CUDA ||
+	    !(usage->stack->clues & CLUE_POOL))
 		return false;
 	/* With another backend PyTorch reports no tensors, and its CUDA calls are all there is. */
 	for (int i = 0; i < MAX_GPUS; i++)
@@ -116,12 +116,12 @@ static bool is_segment(const struct gpus *gpus, const struct holding *holding)
 	return false;
 }
 
-static void translate_holdings(const struct gpus *gpus, GArray *holdings)
+static void translate_usages(const struct gpus *gpus, GArray *usages)
 {
-	array_for_each (struct holding, holding, holdings) {
-		if (is_segment(gpus, holding))
-			holding->account += ACCOUNT_RESERVED - ACCOUNT_CUDA;
-		holding->account = gpus__translate(gpus, holding->account);
+	array_for_each (struct stack_usage, usage, usages) {
+		if (is_segment(gpus, usage))
+			usage->account += ACCOUNT_RESERVED - ACCOUNT_CUDA;
+		usage->account = gpus__translate(gpus, usage->account);
 	}
 }
 
@@ -196,18 +196,17 @@ static void add_to_gpu(const struct gpus *gpus, int index, struct process_sample
 void gpus__describe(struct gpus *gpus, const struct collector *collector,
                     struct process_sample *process, struct sample *sample)
 {
-	array_for_each (struct holding, holding, process->tracked)
-		gpus->was_tracked[holding->account] |=
-			account_family(holding->account) == FAMILY_CUDA;
+	array_for_each (struct stack_usage, usage, process->tracked)
+		gpus->was_tracked[usage->account] |= account_family(usage->account) == FAMILY_CUDA;
 	correct_by_use(gpus);
-	translate_holdings(gpus, process->tracked);
-	translate_holdings(gpus, process->survivors);
+	translate_usages(gpus, process->tracked);
+	translate_usages(gpus, process->survivors);
 	for (size_t i = 0; i < ACCOUNTS && collector__stays_on(collector, FAMILY_CUDA); i++)
 		if (gpus->was_tracked[i])
 			readings__add(process->readings, gpus__translate(gpus, i), 0);
-	array_for_each (struct holding, holding, process->tracked)
-		if (account_family(holding->account) == FAMILY_CUDA)
-			readings__add(process->readings, holding->account, holding->bytes);
+	array_for_each (struct stack_usage, usage, process->tracked)
+		if (account_family(usage->account) == FAMILY_CUDA)
+			readings__add(process->readings, usage->account, usage->bytes);
 	if (gpus->shared->unknown_frees)
 		readings__add(process->readings, ACCOUNT_UNKNOWN_FREES,
 		              (int64_t)gpus->shared->unknown_frees);

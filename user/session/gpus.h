@@ -27,7 +27,7 @@ void gpus__set_visible(struct gpus *gpus, const char *visible);
 /* From the kernel's account, by ordinal, to the job's, by device. */
 uint32_t gpus__translate(const struct gpus *gpus, uint32_t account);
 
-/* Translates the process's holdings, and adds its readings and its part of each GPU. */
+/* Translates the process's stack usages, and adds its readings and its part of each GPU. */
 void gpus__describe(struct gpus *gpus, const struct collector *collector,
                     struct process_sample *process, struct sample *sample);
 

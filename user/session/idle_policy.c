@@ -19,38 +19,38 @@ static bool hints_at_growth(const struct report *report)
 	return false;
 }
 
-static bool must_wake(struct rest *rest, const struct report *report, double now)
+static bool must_wake(struct idle_policy *policy, const struct report *report, double now)
 {
-	double doubt_s = rest->false_alarms ? ldexp(FIRST_DOUBT_S, rest->false_alarms) : 0;
+	double doubt_s = policy->false_alarms ? ldexp(FIRST_DOUBT_S, policy->false_alarms) : 0;
 
-	if (!rest->high_bytes)
-		rest->high_bytes = report->latest->host_bytes;
+	if (!policy->high_bytes)
+		policy->high_bytes = report->latest->host_bytes;
 	return report->is_near_limit ||
-	       (double)(report->latest->host_bytes - rest->high_bytes) >
-	               fmax(JUMP_BYTES, JUMP_SHARE * (double)rest->high_bytes) ||
-	       (hints_at_growth(report) && now >= rest->changed_s + doubt_s);
+	       (double)(report->latest->host_bytes - policy->high_bytes) >
+	               fmax(JUMP_BYTES, JUMP_SHARE * (double)policy->high_bytes) ||
+	       (hints_at_growth(report) && now >= policy->changed_s + doubt_s);
 }
 
-static bool may_rest(struct rest *rest, const struct report *report, double now)
+static bool may_rest(struct idle_policy *policy, const struct report *report, double now)
 {
-	rest->high_bytes = MAX(rest->high_bytes, report->latest->host_bytes);
-	rest->steady_s = report->verdict == VERDICT_STEADY && !report->is_near_limit
-	                         ? rest->steady_s ?: now
-	                         : 0;
+	policy->high_bytes = MAX(policy->high_bytes, report->latest->host_bytes);
+	policy->steady_s = report->verdict == VERDICT_STEADY && !report->is_near_limit
+	                           ? policy->steady_s ?: now
+	                           : 0;
 	if (report->verdict == VERDICT_GROWING)
-		rest->false_alarms = -1;
-	return rest->steady_s && now >= rest->steady_s + LEAST_STEADY_S &&
-	       now >= rest->changed_s + LEAST_AWAKE_S;
+		policy->false_alarms = -1;
+	return policy->steady_s && now >= policy->steady_s + LEAST_STEADY_S &&
+	       now >= policy->changed_s + LEAST_AWAKE_S;
 }
 
-bool rest__decide(struct rest *rest, const struct report *report, double now)
+bool idle_policy__decide(struct idle_policy *policy, const struct report *report, double now)
 {
-	if (!(rest->is_resting ? must_wake : may_rest)(rest, report, now))
+	if (!(policy->is_resting ? must_wake : may_rest)(policy, report, now))
 		return false;
-	rest->is_resting = !rest->is_resting;
-	rest->changed_s = now;
-	rest->steady_s = 0;
-	if (rest->is_resting)
-		rest->false_alarms = MIN(rest->false_alarms + 1, MOST_FALSE_ALARMS);
+	policy->is_resting = !policy->is_resting;
+	policy->changed_s = now;
+	policy->steady_s = 0;
+	if (policy->is_resting)
+		policy->false_alarms = MIN(policy->false_alarms + 1, MOST_FALSE_ALARMS);
 	return true;
 }

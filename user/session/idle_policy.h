@@ -3,7 +3,7 @@
 
 #include "analysis/report.h"
 
-struct rest {
+struct idle_policy {
 	bool is_resting;
 	double changed_s, steady_s; /* since when; the second is 0 while it is not */
 	int64_t high_bytes;         /* the most that it has had while it was known to be healthy */
@@ -11,4 +11,4 @@ struct rest {
 };
 
 /* To be called after each analysis. Returns whether is_resting has changed. */
-bool rest__decide(struct rest *rest, const struct report *report, double now);
+bool idle_policy__decide(struct idle_policy *policy, const struct report *report, double now);

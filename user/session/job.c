@@ -15,13 +15,13 @@
 #define DYING_S 3.0
 
 struct job {
-	struct tree tree;
+	struct process_tree tree;
 	struct sampler sampler;
 	GPtrArray *history;
 	struct report *report;
 
-	struct steering steering;
-	struct rest rest;
+	struct probe_scheduler scheduler;
+	struct idle_policy idle_policy;
 	bool may_rest;
 	struct failure failure;
 	double failure_due_s;
@@ -44,22 +44,22 @@ static void add_sample(struct job *job, struct sample *sample)
 		job->sampler.opened_s = now_s();
 		job->warm_up_s = 0;
 	}
-	tree__count_drops(&job->tree, &job->steering.expenses);
+	process_tree__count_drops(&job->tree, &job->scheduler.expenses);
 	sample->id = ++job->samples;
-	sample->expenses = job->steering.expenses;
+	sample->expenses = job->scheduler.expenses;
 	sample->failure = job->failure;
 	sample->is_landmark |= job->failure.is_new;
 	g_array_append_vals(sample->deaths, job->deaths->data, job->deaths->len);
 	job->failure.is_new = false;
-	steering__add_mean(&job->steering, sample);
+	probe_scheduler__add_mean(&job->scheduler, sample);
 	history__add(job->history, sample);
 	analyse(job);
 	last_state__mark_growth(job->report, &job->grown);
-	sampler__set_near_limit(&job->sampler,
-	                        job->report->is_near_limit &&
-	                                governor__allowance_s(&job->steering.governor, NEED_MAJOR) >
-	                                        0);
-	steering__follow(&job->steering, job->report);
+	sampler__set_near_limit(
+		&job->sampler,
+		job->report->is_near_limit &&
+			governor__allowance_s(&job->scheduler.governor, NEED_MAJOR) > 0);
+	probe_scheduler__follow(&job->scheduler, job->report);
 	array_for_each (struct resource, resource, job->report->resources)
 		if (resource__needs_samples(resource))
 			sampler__hurry(&job->sampler);
@@ -68,13 +68,13 @@ static void add_sample(struct job *job, struct sample *sample)
 /* A sample of a process that was dying as it was read would show its memory coming back. */
 static void add_if_sound(struct job *job, struct sample *sample)
 {
-	if (process__is_current(tree__root(&job->tree)))
+	if (process__is_current(process_tree__root(&job->tree)))
 		add_sample(job, sample);
 	else
 		sample__free(sample);
 }
 
-struct job *job__new(struct toolkit *toolkit, struct process *root, const struct job_opts *opts)
+struct job *job__new(struct tracer *tracer, struct process *root, const struct job_opts *opts)
 {
 	struct job *job = g_new0(struct job, 1);
 
@@ -83,16 +83,16 @@ struct job *job__new(struct toolkit *toolkit, struct process *root, const struct
 	job->warm_up_s = opts->warm_up_s;
 	job->sampler.started_s = job->sampler.opened_s = now_s();
 	sampler__read_name(&job->sampler, root);
-	job->may_rest = job->rest.is_resting = opts->may_rest;
-	job->tree = (struct tree){.toolkit = toolkit,
-	                          .cgroup = opts->cgroup,
-	                          .owner = opts->reader,
-	                          .is_exact = opts->is_exact,
-	                          .is_resting = opts->may_rest};
-	tree__init(&job->tree, root);
-	steering__init(&job->steering, &job->tree, &job->sampler, opts->budget);
-	toolkit->company.jobs++;
-	toolkit->company.awake_jobs += !opts->may_rest;
+	job->may_rest = job->idle_policy.is_resting = opts->may_rest;
+	job->tree = (struct process_tree){.tracer = tracer,
+	                                  .cgroup = opts->cgroup,
+	                                  .owner = opts->reader,
+	                                  .is_exact = opts->is_exact,
+	                                  .is_resting = opts->may_rest};
+	process_tree__init(&job->tree, root);
+	probe_scheduler__init(&job->scheduler, &job->tree, &job->sampler, opts->budget);
+	tracer->load.jobs++;
+	tracer->load.awake_jobs += !opts->may_rest;
 	return job;
 }
 
@@ -100,25 +100,25 @@ void job__free(struct job *job)
 {
 	if (!job)
 		return;
-	job->tree.toolkit->company.jobs--;
-	job->tree.toolkit->company.awake_jobs -= !job->tree.is_resting;
+	job->tree.tracer->load.jobs--;
+	job->tree.tracer->load.awake_jobs -= !job->tree.is_resting;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
 	g_array_unref(job->deaths);
-	books__clear(&job->sampler.books);
-	tree__clear(&job->tree);
+	job_totals__clear(&job->sampler.totals);
+	process_tree__clear(&job->tree);
 	g_free(job);
 }
 
 void job__ration(struct job *job, double budget, int64_t most_entries)
 {
-	job->steering.governor.budget = budget;
-	job->steering.most_entries = most_entries;
+	job->scheduler.governor.budget = budget;
+	job->scheduler.most_entries = most_entries;
 }
 
 void job__enlist(const struct job *job, const struct process *process)
 {
-	kernel__enrol(job->tree.toolkit->kernel, process, job->tree.job, MAX_PROCESSES);
+	kernel__enrol(job->tree.tracer->kernel, process, job->tree.job, MAX_PROCESSES);
 }
 
 uint32_t job__id(const struct job *job)
@@ -128,18 +128,18 @@ uint32_t job__id(const struct job *job)
 
 void job__on_stack(struct job *job, const struct stack_event *event)
 {
-	const struct tracee *tracee = tree__find(&job->tree, event->generation);
+	const struct tracee *tracee = process_tree__find(&job->tree, event->generation);
 
 	if (tracee && tracee__on_stack(tracee, event))
-		job->steering.saw_new_stack = true;
+		job->scheduler.saw_new_stack = true;
 }
 
-void job__on_relic(const struct job *job, const struct relic *relic)
+void job__on_memory_copy(const struct job *job, const struct memory_copy *copy)
 {
-	const struct tracee *tracee = tree__find(&job->tree, relic->generation);
+	const struct tracee *tracee = process_tree__find(&job->tree, copy->generation);
 
 	if (tracee)
-		tracee__on_relic(tracee, relic);
+		tracee__on_memory_copy(tracee, copy);
 }
 
 bool job__awaits_libraries(const struct job *job, bool may_wait)
@@ -164,13 +164,13 @@ static bool take_failures(struct job *job)
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees) {
 		if (!gpus__has_failure(&tracee->gpus))
 			continue;
-		kernel__consume(job->tree.toolkit->kernel, now_s() + TICK_S);
+		kernel__consume(job->tree.tracer->kernel, now_s() + TICK_S);
 		is_found |= tracee__take_failure(tracee, &job->failure);
 	}
 	if (is_found) {
 		job->failure.at_s = now_s() - job->sampler.started_s;
 		job->failure_due_s = now_s() + FAILURE_PERIOD_S;
-		job->sampler.books.nvml_due_s = 0;
+		job->sampler.totals.nvml_due_s = 0;
 	}
 	return is_found;
 }
@@ -187,14 +187,14 @@ static struct sample *take_last_state(struct job *job)
 }
 
 /* Returns whether sampling has to wait. The main process's death is left to job__finish(). */
-static bool mourn(struct job *job)
+static bool handle_exits(struct job *job)
 {
 	bool is_dying = last_state__is_any_dying(&job->tree);
 
 	job->dying_since_s = is_dying ? job->dying_since_s ?: now_s() : 0;
 	if (last_state__take_deaths(&job->tree, false, now_s() - job->sampler.started_s,
 	                            job->deaths)) {
-		steering__cut_window_short(&job->steering);
+		probe_scheduler__cut_window_short(&job->scheduler);
 		add_sample(job, take_last_state(job));
 		return true;
 	}
@@ -205,7 +205,7 @@ static bool mourn(struct job *job)
 static bool has_unseen_gpu(const struct job *job)
 {
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		if (tracee->has_gpu_driver && !job->tree.toolkit->nvml.gpus)
+		if (tracee->has_gpu_driver && !job->tree.tracer->nvml.gpus)
 			return true;
 	return false;
 }
@@ -214,16 +214,16 @@ static void rest_or_wake(struct job *job)
 {
 	bool is_resting;
 
-	if (!job->may_rest || !job->report || job->steering.window.phase != PHASE_CLOSED ||
+	if (!job->may_rest || !job->report || job->scheduler.window.phase != PHASE_CLOSED ||
 	    job->sampler.in_census)
 		return;
-	rest__decide(&job->rest, job->report, now_s());
-	is_resting = job->rest.is_resting && !has_unseen_gpu(job);
+	idle_policy__decide(&job->idle_policy, job->report, now_s());
+	is_resting = job->idle_policy.is_resting && !has_unseen_gpu(job);
 	if (is_resting == job->tree.is_resting)
 		return;
-	steering__start_over(&job->steering);
-	job->tree.toolkit->company.awake_jobs += is_resting ? -1 : 1;
-	tree__set_resting(&job->tree, is_resting);
+	probe_scheduler__start_over(&job->scheduler);
+	job->tree.tracer->load.awake_jobs += is_resting ? -1 : 1;
+	process_tree__set_resting(&job->tree, is_resting);
 	if (!is_resting)
 		sampler__open(&job->sampler);
 }
@@ -244,10 +244,10 @@ static void sample_if_due(struct job *job)
 
 static double work_at_rest(struct job *job, bool may_sample)
 {
-	if (!may_sample || mourn(job))
+	if (!may_sample || handle_exits(job))
 		return TICK_S;
 	if (now_s() >= sampler__due_s(&job->sampler)) {
-		steering__settle(&job->steering);
+		probe_scheduler__settle(&job->scheduler);
 		sample_if_due(job);
 	}
 	return fmax(sampler__due_s(&job->sampler) - now_s(), job->tree.is_resting ? TICK_S : 0);
@@ -259,8 +259,8 @@ double job__work(struct job *job, bool may_sample)
 
 	if (job->tree.is_resting)
 		return work_at_rest(job, may_sample);
-	tick_s = steering__tick(&job->steering);
-	if (mourn(job) || job__is_slowed(job) || !may_sample)
+	tick_s = probe_scheduler__tick(&job->scheduler);
+	if (handle_exits(job) || job__is_slowed(job) || !may_sample)
 		return tick_s;
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		tracee__follow_loader(tracee);
@@ -270,7 +270,7 @@ double job__work(struct job *job, bool may_sample)
 
 bool job__is_slowed(const struct job *job)
 {
-	return steering__is_slowed(&job->steering);
+	return probe_scheduler__is_slowed(&job->scheduler);
 }
 
 bool job__is_resting(const struct job *job)
@@ -280,7 +280,7 @@ bool job__is_resting(const struct job *job)
 
 const struct process *job__root(const struct job *job)
 {
-	return tree__root(&job->tree);
+	return process_tree__root(&job->tree);
 }
 
 bool job__has_ended(const struct job *job)
@@ -324,12 +324,12 @@ static bool rewind_history(struct job *job)
 
 void job__finish(struct job *job)
 {
-	bool has_ended = !process__is_current(tree__root(&job->tree));
+	bool has_ended = !process__is_current(process_tree__root(&job->tree));
 
 	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
 		collector__stop(tracee->collector);
-	steering__catch_up(&job->steering);
-	steering__settle(&job->steering);
+	probe_scheduler__catch_up(&job->scheduler);
+	probe_scheduler__settle(&job->scheduler);
 	take_failures(job);
 	last_state__take_deaths(&job->tree, true, now_s() - job->sampler.started_s, job->deaths);
 	/* A job that never left its warm-up has shown nothing. */
@@ -339,7 +339,7 @@ void job__finish(struct job *job)
 	if (!has_ended) {
 		add_sample(job, sampler__take(&job->sampler, &job->tree));
 	} else if (job->failure.is_new || !rewind_history(job)) {
-		steering__cut_window_short(&job->steering);
+		probe_scheduler__cut_window_short(&job->scheduler);
 		add_sample(job, take_last_state(job));
 	}
 }

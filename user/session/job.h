@@ -16,7 +16,7 @@ struct job_opts {
 };
 
 /* Takes the process over. The kernel must have a free slot. */
-struct job *job__new(struct toolkit *toolkit, struct process *root, const struct job_opts *opts);
+struct job *job__new(struct tracer *tracer, struct process *root, const struct job_opts *opts);
 void job__free(struct job *job);
 
 /* Sets its share of the time, and its room in the kernel's tables. */
@@ -29,7 +29,7 @@ uint32_t job__id(const struct job *job);
 /* Each ignores the events of other jobs. */
 void job__on_stack(struct job *job, const struct stack_event *event);
 
-void job__on_relic(const struct job *job, const struct relic *relic);
+void job__on_memory_copy(const struct job *job, const struct memory_copy *copy);
 /*
  * For a command that is stopped at its start: probes what it has loaded. With may_wait, until that
  * includes its allocator, it returns true, and the command will stop again at the next library.

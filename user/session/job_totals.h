@@ -3,7 +3,7 @@
 
 #include "session/process_tree.h"
 
-struct books {
+struct job_totals {
 	double sharing_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
 	int64_t common_bytes; /* the anonymous pages that several of its processes have */
 	int64_t tmpfs_bytes;
@@ -14,10 +14,10 @@ struct books {
 	double lost_s; /* what reading has cost the job, until the caller takes it */
 };
 
-void books__clear(struct books *books);
+void job_totals__clear(struct job_totals *totals);
 /* Makes everything due. */
-void books__hurry(struct books *books);
+void job_totals__hurry(struct job_totals *totals);
 
-/* Fills in a sample. What is dear to read is read as often as the duties allow. */
-void books__fill(struct books *books, const struct tree *tree, const struct duties *duties,
-                 struct sample *sample);
+/* Fills in a sample. Expensive readings are taken as often as the CPU limits allow. */
+void job_totals__fill(struct job_totals *totals, const struct process_tree *tree,
+                      const struct cpu_limits *cpu_limits, struct sample *sample);

@@ -20,10 +20,10 @@ static const volatile struct fate *fate_of(const struct tracee *tracee)
 	return &probes__shared(tracee->probes)->fate;
 }
 
-bool last_state__is_any_dying(const struct tree *tree)
+bool last_state__is_any_dying(const struct process_tree *tree)
 {
 	ptr_array_for_each (struct tracee, tracee, tree->tracees)
-		if (fate_of(tracee)->is_dying && !tracee->is_mourned)
+		if (fate_of(tracee)->is_dying && !tracee->is_death_recorded)
 			return true;
 	return false;
 }
@@ -61,24 +61,25 @@ static bool is_routine(const struct death *death)
 	        number != SIGABRT && number != SIGILL && number != SIGFPE && number != SIGSYS);
 }
 
-bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s, GArray *deaths)
+bool last_state__take_deaths(const struct process_tree *tree, bool is_final, double at_s,
+                             GArray *deaths)
 {
 	bool is_found = false;
 
 	/* From the last, so that the main process comes after its workers. */
-	for (size_t i = tree->kin->len; i--;) {
-		struct tracee *tracee = ((struct kin *)tree->kin->pdata[i])->tracee;
+	for (size_t i = tree->processes->len; i--;) {
+		struct tracee *tracee = ((struct job_process *)tree->processes->pdata[i])->tracee;
 		struct death death;
 		uint64_t stack_id;
 
-		if (!tracee || !fate_of(tracee)->has_ended || tracee->is_mourned ||
+		if (!tracee || !fate_of(tracee)->has_ended || tracee->is_death_recorded ||
 		    (!i && !is_final))
 			continue;
-		tracee->is_mourned = true;
+		tracee->is_death_recorded = true;
 		death = death_of(tracee, at_s);
 		if (i && is_routine(&death))
 			continue;
-		kernel__consume(tree->toolkit->kernel, now_s() + CATCH_UP_S);
+		kernel__consume(tree->tracer->kernel, now_s() + CATCH_UP_S);
 		stack_id = death.refused_bytes ? fate_of(tracee)->refused_stack_id
 		                               : fate_of(tracee)->stack_id;
 		death.stack = stack_id ? resolver__stack(tracee->resolver, stack_id) : NULL;
@@ -93,12 +94,12 @@ bool last_state__take_deaths(const struct tree *tree, bool is_final, double at_s
 static void keep_residency(const struct process_sample *process,
                            const struct process_sample *before)
 {
-	array_for_each (struct holding, holding, process->tracked) {
-		const struct holding *known = holdings__find(before->tracked, holding);
+	array_for_each (struct stack_usage, usage, process->tracked) {
+		const struct stack_usage *known = stack_usages__find(before->tracked, usage);
 
 		if (known && known->bytes)
-			holding->resident_bytes =
-				(int64_t)((double)holding->bytes * (double)known->resident_bytes /
+			usage->resident_bytes =
+				(int64_t)((double)usage->bytes * (double)known->resident_bytes /
 			                  (double)known->bytes);
 	}
 }
@@ -119,7 +120,7 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 
 		g_array_set_size(process->readings, 0);
 		g_clear_pointer(&process->heap, g_free);
-		process->trouble = before ? before->trouble : NULL;
+		process->blind_spot = before ? before->blind_spot : NULL;
 		if (before)
 			keep_residency(process, before);
 	}

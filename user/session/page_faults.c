@@ -20,22 +20,22 @@ struct watched {
 	bool was_transient;
 };
 
-struct touches {
-	const struct terrain *terrain;
+struct page_faults {
+	const struct address_space *space;
 	GHashTable *watched; /* by the address that was touched */
 	double looked_s;
 };
 
-struct touches *touches__new(const struct terrain *terrain)
+struct page_faults *page_faults__new(const struct address_space *space)
 {
-	struct touches *touches = g_new0(struct touches, 1);
+	struct page_faults *touches = g_new0(struct page_faults, 1);
 
-	touches->terrain = terrain;
+	touches->space = space;
 	touches->watched = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	return touches;
 }
 
-void touches__free(struct touches *touches)
+void page_faults__free(struct page_faults *touches)
 {
 	if (!touches)
 		return;
@@ -43,18 +43,19 @@ void touches__free(struct touches *touches)
 	g_free(touches);
 }
 
-void touches__forget(struct touches *touches)
+void page_faults__forget(struct page_faults *touches)
 {
 	touches->looked_s = 0;
 	g_hash_table_remove_all(touches->watched);
 }
 
 /* The pool had no free block at the fault, so fewer blocks in it mean that one was freed. */
-static void look(const struct terrain *terrain, const struct touch *touch, struct watched *watched)
+static void look(const struct address_space *space, const struct touch *touch,
+                 struct watched *watched)
 {
 	struct pool pool;
 
-	if (!pools__read(terrain->process, terrain->pool_bytes, touch->address, &pool)) {
+	if (!pools__read(space->process, space->pool_bytes, touch->address, &pool)) {
 		/* The first look may come before the header is written. */
 		watched->was_transient = watched->looks;
 		return;
@@ -64,7 +65,7 @@ static void look(const struct terrain *terrain, const struct touch *touch, struc
 	watched->block_bytes = pool.block_bytes;
 }
 
-void touches__watch_pools(struct touches *touches, const GArray *entries)
+void page_faults__watch_pools(struct page_faults *touches, const GArray *entries)
 {
 	bool is_late = touches->looked_s && now_s() > touches->looked_s + LATE_S;
 	int looks = 0;
@@ -75,7 +76,7 @@ void touches__watch_pools(struct touches *touches, const GArray *entries)
 		struct watched *watched = g_hash_table_lookup(touches->watched, key);
 
 		/* Where a pool is one page, the kernel cannot tell its fault from any other. */
-		if (!entry->touch.pool_blocks && touches->terrain->pool_bytes != PAGE_BYTES)
+		if (!entry->touch.pool_blocks && touches->space->pool_bytes != PAGE_BYTES)
 			continue;
 		if (!watched) {
 			watched = g_new0(struct watched, 1);
@@ -84,7 +85,7 @@ void touches__watch_pools(struct touches *touches, const GArray *entries)
 		}
 		if (watched->was_transient || watched->looks >= LOOKS_PER_POOL)
 			continue;
-		look(touches->terrain, &entry->touch, watched);
+		look(touches->space, &entry->touch, watched);
 		watched->looks++;
 		looks++;
 	}
@@ -125,40 +126,40 @@ static bool is_huge(const struct process *process, uint64_t address)
 }
 
 /* Returns ACCOUNTS for a page that is no growth, or that a census has counted. */
-static uint32_t account_of(const struct touches *touches, const struct touch *touch,
+static uint32_t account_of(const struct page_faults *touches, const struct touch *touch,
                            const struct region *region, uint64_t page)
 {
-	const struct terrain *terrain = touches->terrain;
+	const struct address_space *space = touches->space;
 	const struct watched *watched =
 		g_hash_table_lookup(touches->watched, GSIZE_TO_POINTER(touch->address));
-	const struct region *before = maps__find(terrain->older[0], touch->address);
+	const struct region *before = maps__find(space->older[0], touch->address);
 	bool is_old = before && before->writable && before->inode == region->inode;
 	bool is_main_heap = !strcmp(region->name, "[heap]");
 	struct pool pool;
 
 	if (page & PAGEMAP_FILE_OR_SHARED)
-		return is_old && region->shared && tmpfs__holds(terrain->mounts, region->device)
+		return is_old && region->shared && tmpfs__holds(space->mounts, region->device)
 		               ? ACCOUNT_FILLING_SHARED
 		               : ACCOUNTS;
 	if (touch->was_present)
 		return page & PAGEMAP_EXCLUSIVE ? ACCOUNT_COPIED : ACCOUNTS;
-	if (census__covers(terrain->census,
-	                   is_main_heap ? terrain->process->start_brk : touch->address))
+	if (census__covers(space->census,
+	                   is_main_heap ? space->process->start_brk : touch->address))
 		return ACCOUNTS;
-	if (pools__read(terrain->process, terrain->pool_bytes, touch->address, &pool))
+	if (pools__read(space->process, space->pool_bytes, touch->address, &pool))
 		return watched && watched->looks > 1 && !watched->was_transient ? ACCOUNT_PYTHON
 		                                                                : ACCOUNTS;
-	return is_old && terrain__room_bytes(touches->terrain, region) ? ACCOUNT_FILLING
-	                                                               : ACCOUNT_TOUCHED;
+	return is_old && address_space__room_bytes(touches->space, region) ? ACCOUNT_FILLING
+	                                                                   : ACCOUNT_TOUCHED;
 }
 
 /* Returns false if the fault was no growth. */
-static bool classify(const struct touches *touches, const struct touch_entry *entry,
+static bool classify(const struct page_faults *touches, const struct touch_entry *entry,
                      struct survivor *survivor)
 {
-	const struct process *process = touches->terrain->process;
+	const struct process *process = touches->space->process;
 	const struct touch *touch = &entry->touch;
-	const struct region *region = maps__find(touches->terrain->maps, touch->address);
+	const struct region *region = maps__find(touches->space->maps, touch->address);
 	uint64_t page;
 
 	if (touch->is_repeated || !region)
@@ -189,15 +190,15 @@ static void vote(GHashTable *trust, const struct stack *stack, bool has_lasted)
 	g_hash_table_insert(trust, GSIZE_TO_POINTER(stack->cause), GINT_TO_POINTER(votes));
 }
 
-void touches__gather(const struct touches *touches, const GArray *entries,
-                     const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found)
+void page_faults__gather(const struct page_faults *touches, const GArray *entries,
+                         const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found)
 {
 	g_autoptr(GHashTable) trust = g_hash_table_new(NULL, NULL);
 	g_autoptr(GArray) pooled = array_of(struct survivor);
 
 	array_for_each (struct touch_entry, entry, entries) {
 		struct survivor survivor = {0};
-		bool has_lasted = has_same_neighbour(touches->terrain->process, &entry->touch);
+		bool has_lasted = has_same_neighbour(touches->space->process, &entry->touch);
 		bool is_growth = classify(touches, entry, &survivor) && wanted[survivor.account];
 
 		if (!is_growth && !entry->touch.neighbour_address)

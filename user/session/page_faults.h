@@ -5,17 +5,17 @@
 #include "session/survivors.h"
 #include "symbols/resolver.h"
 
-struct touches;
+struct page_faults;
 
-struct touches *touches__new(const struct terrain *terrain);
-void touches__free(struct touches *touches);
+struct page_faults *page_faults__new(const struct address_space *space);
+void page_faults__free(struct page_faults *touches);
 
 /*
  * A page of small objects may be opened by one that is freed a moment later, and then be filled
  * by another line's. Looking at the pools every few milliseconds of a window shows that.
  */
-void touches__watch_pools(struct touches *touches, const GArray *entries);
+void page_faults__watch_pools(struct page_faults *touches, const GArray *entries);
 /* Adds the faults that are growth of a wanted account to found, as struct survivor. */
-void touches__gather(const struct touches *touches, const GArray *entries,
-                     const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found);
-void touches__forget(struct touches *touches);
+void page_faults__gather(const struct page_faults *touches, const GArray *entries,
+                         const bool wanted[ACCOUNTS], struct resolver *resolver, GArray *found);
+void page_faults__forget(struct page_faults *touches);

@@ -9,10 +9,10 @@
 
 #define TICK_S 0.05
 
-struct steering {
-	const struct tree *tree;
+struct probe_scheduler {
+	const struct process_tree *tree;
 	struct sampler *sampler;
-	struct stopwatch stopwatch;
+	struct run_clock run_clock;
 	struct governor governor;
 	struct window window;
 	struct bursts bursts, gpu_bursts;
@@ -22,26 +22,26 @@ struct steering {
 	enum need need;
 	unsigned tried_families; /* those that the last analysis needed */
 	double rise_due_s;
-	int64_t glanced_bytes, glances; /* summed since the last sample */
+	int64_t polled_bytes, polls; /* summed since the last sample */
 	struct expenses expenses;
 };
 
-void steering__init(struct steering *steering, const struct tree *tree, struct sampler *sampler,
-                    double budget);
+void probe_scheduler__init(struct probe_scheduler *scheduler, const struct process_tree *tree,
+                           struct sampler *sampler, double budget);
 
 /* Tells each process what the analysis is missing, and finds how much a window is needed. */
-void steering__follow(struct steering *steering, const struct report *report);
+void probe_scheduler__follow(struct probe_scheduler *scheduler, const struct report *report);
 /* Returns how soon it has to be called again. */
-double steering__tick(struct steering *steering);
+double probe_scheduler__tick(struct probe_scheduler *scheduler);
 /* Only brings the accounts up to now. */
-void steering__settle(struct steering *steering);
+void probe_scheduler__settle(struct probe_scheduler *scheduler);
 /* Forgets the windows so far. None may be open. */
-void steering__start_over(struct steering *steering);
-bool steering__is_slowed(const struct steering *steering);
+void probe_scheduler__start_over(struct probe_scheduler *scheduler);
+bool probe_scheduler__is_slowed(const struct probe_scheduler *scheduler);
 
 /* Takes the stacks that the kernel still has. */
-void steering__catch_up(const struct steering *steering);
+void probe_scheduler__catch_up(const struct probe_scheduler *scheduler);
 /* At a death: what a window has seen up to then is all that there will be. */
-void steering__cut_window_short(struct steering *steering);
+void probe_scheduler__cut_window_short(struct probe_scheduler *scheduler);
 /* Adds the job's mean memory over the ticks since the last sample. */
-void steering__add_mean(struct steering *steering, struct sample *sample);
+void probe_scheduler__add_mean(struct probe_scheduler *scheduler, struct sample *sample);

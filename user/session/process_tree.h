@@ -8,14 +8,14 @@
 #define MOST_TRACEES 128
 
 /* One process. Its memory is counted even when there is no room for its probes. */
-struct kin {
+struct job_process {
 	struct process *process;
 	struct tracee *tracee; /* or NULL */
 	int children;
 
-	/* These are the books' to keep. */
-	struct ledger ledger;
-	bool is_booked;
+	/* job_totals.c maintains these. */
+	struct proc_counters counters;
+	bool is_counted;
 	int64_t shared_bytes; /* with its relatives, after a fork */
 	int descriptors;
 	GHashTable *mapped_files;
@@ -23,30 +23,30 @@ struct kin {
 	const char *cached_file;
 };
 
-struct tree {
-	struct toolkit *toolkit;
+struct process_tree {
+	struct tracer *tracer;
 	const char *cgroup; /* descendants outside this folder are left alone; or NULL */
 	uid_t owner;        /* only this user's processes are looked into, unless it is root */
 	bool is_exact, is_resting;
 	struct code code;
 	uint32_t job;
-	GPtrArray *kin, *tracees;     /* the root first */
-	GHashTable *candidates;       /* pids that were seen once */
-	uint64_t dropped[DROP_KINDS]; /* by processes that have gone */
+	GPtrArray *processes, *tracees; /* the root first */
+	GHashTable *candidates;         /* pids that were seen once */
+	uint64_t dropped[DROP_KINDS];   /* by processes that have gone */
 	uint32_t uncounted;
 	bool has_ended;
 };
 
 /* Takes the root over, for which a slot must be free. The caller sets the fields above code. */
-void tree__init(struct tree *tree, struct process *root);
-void tree__clear(struct tree *tree);
+void process_tree__init(struct process_tree *tree, struct process *root);
+void process_tree__clear(struct process_tree *tree);
 
 /* When the root has ended, it is kept, so that what it left can still be read. */
-void tree__update(struct tree *tree);
-void tree__set_resting(struct tree *tree, bool is_resting);
+void process_tree__update(struct process_tree *tree);
+void process_tree__set_resting(struct process_tree *tree, bool is_resting);
 /* Shares the job's room in the kernel's tables out among its processes. */
-void tree__limit_entries(const struct tree *tree, int64_t most_entries);
+void process_tree__limit_entries(const struct process_tree *tree, int64_t most_entries);
 
-const struct process *tree__root(const struct tree *tree);
-struct tracee *tree__find(const struct tree *tree, uint32_t generation);
-void tree__count_drops(const struct tree *tree, struct expenses *expenses);
+const struct process *process_tree__root(const struct process_tree *tree);
+struct tracee *process_tree__find(const struct process_tree *tree, uint32_t generation);
+void process_tree__count_drops(const struct process_tree *tree, struct expenses *expenses);

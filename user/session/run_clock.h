@@ -3,14 +3,14 @@
 
 #include "session/process_tree.h"
 
-struct stopwatch {
+struct run_clock {
 	uint32_t generation; /* of that process */
 	double read_s, waited_s, choice_due_s;
 	double owed_s; /* waits that were longer than the lap in which they were reported */
 };
 
-struct stopwatch stopwatch__start(const struct tree *tree);
+struct run_clock run_clock__start(const struct process_tree *tree);
 /* Returns the running time since the last call. */
-double stopwatch__lap(struct stopwatch *stopwatch, const struct tree *tree, double now);
+double run_clock__lap(struct run_clock *run_clock, const struct process_tree *tree, double now);
 /* The kernel reports a wait when it is over, so the later laps pay for it. None is negative. */
-double stopwatch__count(struct stopwatch *stopwatch, double passed_s, double waited_s);
+double run_clock__count(struct run_clock *run_clock, double passed_s, double waited_s);

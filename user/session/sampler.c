@@ -32,7 +32,7 @@ void sampler__hurry(struct sampler *sampler)
 		return;
 	sampler->hurried_s = now_s();
 	sampler->census_due_s = 0;
-	books__hurry(&sampler->books);
+	job_totals__hurry(&sampler->totals);
 }
 
 void sampler__open(struct sampler *sampler)
@@ -40,7 +40,7 @@ void sampler__open(struct sampler *sampler)
 	sampler->opened_s = now_s();
 	sampler->sample_due_s = sampler->census_due_s = 0;
 	sampler->has_census = false;
-	books__hurry(&sampler->books);
+	job_totals__hurry(&sampler->totals);
 }
 
 void sampler__set_near_limit(struct sampler *sampler, bool is_near_limit)
@@ -51,7 +51,8 @@ void sampler__set_near_limit(struct sampler *sampler, bool is_near_limit)
 	sampler->is_near_limit = is_near_limit;
 }
 
-static struct duties duties_of(const struct sampler *sampler, const struct tree *tree)
+static struct cpu_limits cpu_limits_of(const struct sampler *sampler,
+                                       const struct process_tree *tree)
 {
 	enum stage stage = tree->is_resting                ? STAGE_RESTING
 	                   : sampler->is_near_limit        ? STAGE_NEAR_LIMIT
@@ -60,12 +61,12 @@ static struct duties duties_of(const struct sampler *sampler, const struct tree 
 	                   : sampler__is_hurried(sampler)  ? STAGE_HURRIED
 	                                                   : STAGE_QUIET;
 
-	return duties__for(stage, &tree->toolkit->company);
+	return cpu_limits__for(stage, &tree->tracer->load);
 }
 
-void sampler__pace(struct sampler *sampler, const struct tree *tree, double cpu_s)
+void sampler__pace(struct sampler *sampler, const struct process_tree *tree, double cpu_s)
 {
-	double pause_s = fmin(cpu_s / duties_of(sampler, tree).sample,
+	double pause_s = fmin(cpu_s / cpu_limits_of(sampler, tree).sample,
 	                      tree->is_resting ? MOST_RESTING_PAUSE_S : MOST_PAUSE_S);
 
 	sampler->sample_due_s = fmax(sampler->sample_due_s, now_s() + pause_s);
@@ -79,60 +80,60 @@ void sampler__read_name(struct sampler *sampler, const struct process *root)
 		sampler->name = g_intern_string(name);
 }
 
-struct sample *sampler__take(struct sampler *sampler, struct tree *tree)
+struct sample *sampler__take(struct sampler *sampler, struct process_tree *tree)
 {
-	const struct process *root = tree__root(tree);
+	const struct process *root = process_tree__root(tree);
 	struct sample *sample = sample__new(now_s() - sampler->started_s);
-	struct duties duties = duties_of(sampler, tree);
+	struct cpu_limits cpu_limits = cpu_limits_of(sampler, tree);
 	sampler__read_name(sampler, root);
 	sample->name = sampler->name;
 	sample->pid = root->pid;
-	books__fill(&sampler->books, tree, &duties, sample);
+	job_totals__fill(&sampler->totals, tree, &cpu_limits, sample);
 	/* At uneven intervals, so that the samples do not keep step with a cycle of the job's. */
-	sampler->sample_due_s = now_s() + duties.period_s * g_random_double_range(0.75, 1.25);
+	sampler->sample_due_s = now_s() + cpu_limits.period_s * g_random_double_range(0.75, 1.25);
 	return sample;
 }
 
-static void begin_census(struct sampler *sampler, struct tree *tree)
+static void begin_census(struct sampler *sampler, struct process_tree *tree)
 {
 	g_autoptr(GPtrArray) censuses = g_ptr_array_new();
 	double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 
 	ptr_array_for_each (struct tracee, tracee, tree->tracees) {
 		tracee__begin_census(tracee);
-		g_ptr_array_add(censuses, tracee->terrain.census);
+		g_ptr_array_add(censuses, tracee->space.census);
 	}
-	census__choose(censuses, duties_of(sampler, tree).census_s);
+	census__choose(censuses, cpu_limits_of(sampler, tree).census_s);
 	sampler->in_census = true;
 	sampler->census_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
 	sampler->sample_due_s = now_s() + 1;
 }
 
-static bool continue_census(struct sampler *sampler, struct tree *tree)
+static bool continue_census(struct sampler *sampler, struct process_tree *tree)
 {
 	double deadline_s = now_s() + SLICE_S, before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 	bool is_done = true;
 
 	ptr_array_for_each (struct tracee, tracee, tree->tracees)
-		if (is_done && tracee->roll)
-			is_done = census__continue(tracee->terrain.census, deadline_s);
+		if (is_done && tracee->block_checks)
+			is_done = census__continue(tracee->space.census, deadline_s);
 	sampler->census_cpu_s += clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
 	return is_done;
 }
 
-static struct sample *work(struct sampler *sampler, struct tree *tree)
+static struct sample *work(struct sampler *sampler, struct process_tree *tree)
 {
 	if (!sampler->in_census) {
-		tree__update(tree);
+		process_tree__update(tree);
 		if (tree->has_ended)
 			return NULL;
-		toolkit__measure_load(tree->toolkit);
+		tracer__measure_load(tree->tracer);
 		if (tree->is_resting || now_s() < sampler->census_due_s)
 			return sampler__take(sampler, tree);
 		begin_census(sampler, tree);
 	}
 	if (continue_census(sampler, tree)) {
-		double duty = duties_of(sampler, tree).census;
+		double duty = cpu_limits_of(sampler, tree).census;
 
 		sampler->in_census = false;
 		sampler->census_due_s = now_s() + sampler->census_cpu_s * (1 / duty - 1);
@@ -145,11 +146,11 @@ static struct sample *work(struct sampler *sampler, struct tree *tree)
 		sampler->has_census = true;
 		return sampler__take(sampler, tree);
 	}
-	/* A huge heap must not hold up the ledger. */
+	/* A huge heap must not delay the counters. */
 	return now_s() >= sampler->sample_due_s ? sampler__take(sampler, tree) : NULL;
 }
 
-struct sample *sampler__work(struct sampler *sampler, struct tree *tree)
+struct sample *sampler__work(struct sampler *sampler, struct process_tree *tree)
 {
 	struct sample *sample;
 

@@ -15,14 +15,14 @@ static bool has_content(const struct survivor *survivor)
 }
 
 /* The first words are often reference counts, which change in a block that stays. */
-static uint64_t fingerprint_of(const struct terrain *terrain, const struct survivor *survivor)
+static uint64_t fingerprint_of(const struct address_space *space, const struct survivor *survivor)
 {
 	uint64_t words[8] = {0}, skipped = survivor->block.bytes >= 32 ? 16 : 0, hash = 0;
-	const struct region *region = maps__find(terrain->maps, survivor->address);
+	const struct region *region = maps__find(space->maps, survivor->address);
 
 	if (survivor->account == ACCOUNT_SHARED)
 		return region ? region->inode : 0;
-	process__read_some(terrain->process, survivor->address + skipped, words,
+	process__read_some(space->process, survivor->address + skipped, words,
 	                   MIN(survivor->block.bytes - skipped, sizeof(words)));
 	for (size_t i = 0; i < G_N_ELEMENTS(words); i++)
 		hash = hash_mix(hash, words[i]);
@@ -31,23 +31,23 @@ static uint64_t fingerprint_of(const struct terrain *terrain, const struct survi
 
 /* A mapping's detail becomes the part of it that is memory. Returns whether the block is still
  * there. */
-static bool measure(const struct terrain *terrain, struct survivor *survivor)
+static bool measure(const struct address_space *space, struct survivor *survivor)
 {
-	const struct region *region = maps__find(terrain->maps, survivor->address);
+	const struct region *region = maps__find(space->maps, survivor->address);
 	uint64_t page;
 
 	switch (account_family(survivor->account)) {
 	case FAMILY_MAPPING:
 		survivor->block.detail =
-			terrain__own_bytes(terrain, survivor->address, &survivor->block);
+			address_space__own_bytes(space, survivor->address, &survivor->block);
 		return region;
 	case FAMILY_HEAP:
 		return region;
 	case FAMILY_FAULT:
-		maps__read_pages(terrain->process, survivor->address, &page, 1);
+		maps__read_pages(space->process, survivor->address, &page, 1);
 		if (region && (survivor->account == ACCOUNT_FILLING ||
 		               survivor->account == ACCOUNT_FILLING_SHARED)) {
-			survivor->room_bytes = terrain__room_bytes(terrain, region);
+			survivor->room_bytes = address_space__room_bytes(space, region);
 			page = survivor->room_bytes ? page : 0;
 		}
 		return page & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED);
@@ -58,7 +58,7 @@ static bool measure(const struct terrain *terrain, struct survivor *survivor)
 
 static int compare_addresses(const void *left, const void *right)
 {
-	/* Both struct survivor and struct roll_call start with the address. */
+	/* Both struct survivor and struct block_check start with the address. */
 	return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
@@ -78,7 +78,7 @@ static bool is_not_replaced(struct survivor *survivor, const void *replaced)
 	return !((const bool *)replaced)[survivor->account];
 }
 
-void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
+void survivors__add_window(GArray *kept, GArray *found, const struct address_space *space,
                            const struct window *window)
 {
 	double progress_s = window->progress_s, now = window->phase_start_s;
@@ -105,64 +105,65 @@ void survivors__add_window(GArray *kept, GArray *found, const struct terrain *te
 		passed[survivor->account] += own;
 		if (!replaced[survivor->account] ||
 		    floor(before / stride + 0.5) == floor((before + own) / stride + 0.5) ||
-		    !(measure(terrain, survivor) || !process__is_current(terrain->process)))
+		    !(measure(space, survivor) || !process__is_current(space->process)))
 			continue;
 		survivor->weight_per_s = fmax(stride / own, 1) / progress_s;
 		survivor->found_s = now;
 		if (has_content(survivor))
-			survivor->fingerprint = fingerprint_of(terrain, survivor);
+			survivor->fingerprint = fingerprint_of(space, survivor);
 		g_array_append_val(kept, *survivor);
 	}
 	g_array_sort(kept, compare_addresses);
 }
 
-GArray *survivors__roll(const GArray *kept)
+GArray *survivors__block_checks(const GArray *kept)
 {
-	GArray *roll = array_of(struct roll_call);
+	GArray *block_checks = array_of(struct block_check);
 
 	array_for_each (struct survivor, survivor, kept) {
-		struct roll_call call = {survivor->address, survivor->block.extent_bytes, false};
+		struct block_check call = {survivor->address, survivor->block.extent_bytes, false};
 
 		if (account_is_chunks(survivor->account))
-			g_array_append_val(roll, call);
+			g_array_append_val(block_checks, call);
 	}
-	return roll;
+	return block_checks;
 }
 
 struct check {
-	const GArray *roll;
-	const struct terrain *terrain;
+	const GArray *block_checks;
+	const struct address_space *space;
 };
 
 static bool is_still_there(struct survivor *survivor, const void *context)
 {
 	const struct check *check = context;
-	const struct roll_call *call =
-		check->roll->len ? bsearch(survivor, check->roll->data, check->roll->len,
-	                                   sizeof(*call), compare_addresses)
-				 : NULL;
+	const struct block_check *call =
+		check->block_checks->len
+			? bsearch(survivor, check->block_checks->data, check->block_checks->len,
+	                          sizeof(*call), compare_addresses)
+			: NULL;
 
 	if ((call && call->gone && call->chunk_bytes == survivor->block.extent_bytes) ||
-	    !measure(check->terrain, survivor))
+	    !measure(check->space, survivor))
 		return false;
 	if (has_content(survivor) && !survivor->has_changed)
 		survivor->has_changed =
-			fingerprint_of(check->terrain, survivor) != survivor->fingerprint;
+			fingerprint_of(check->space, survivor) != survivor->fingerprint;
 	/* Another segment is mapped there now. */
 	return !(survivor->has_changed && survivor->account == ACCOUNT_SHARED);
 }
 
-void survivors__check(GArray *kept, const GArray *roll, const struct terrain *terrain)
+void survivors__check(GArray *kept, const GArray *block_checks, const struct address_space *space)
 {
-	keep_if(kept, is_still_there, &(struct check){roll, terrain});
+	keep_if(kept, is_still_there, &(struct check){block_checks, space});
 }
 
-void survivors__to_holdings(const GArray *kept, GArray *holdings)
+void survivors__to_usages(const GArray *kept, GArray *usages)
 {
 	array_for_each (struct survivor, survivor, kept) {
 		const struct block *block = &survivor->block;
 		double bytes_per_s = survivor->weight_per_s * (double)block->extent_bytes;
-		struct holding holding = {
+		struct stack_usage usage = {
 			.stack = survivor->stack,
 			.account = survivor->account,
 			.bytes = (int64_t)block->bytes,
@@ -176,6 +177,6 @@ void survivors__to_holdings(const GArray *kept, GArray *holdings)
 			.unchanged_bytes_per_s = survivor->has_changed ? 0 : bytes_per_s,
 		};
 
-		g_array_append_val(holdings, holding);
+		g_array_append_val(usages, usage);
 	}
 }

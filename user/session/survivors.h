@@ -21,12 +21,13 @@ struct survivor {
  * Merges a window's survivors, which need only their first four fields, into the kept ones. For
  * each account, the new ones replace the old unless they are a much poorer catch.
  */
-void survivors__add_window(GArray *kept, GArray *found, const struct terrain *terrain,
+void survivors__add_window(GArray *kept, GArray *found, const struct address_space *space,
                            const struct window *window);
 
-/* Returns the struct roll_call for a census. */
-GArray *survivors__roll(const GArray *kept);
-/* Drops those that the census or the terrain show to be gone, and notes which have changed. */
-void survivors__check(GArray *kept, const GArray *roll, const struct terrain *terrain);
+/* Returns the struct block_check for a census. */
+GArray *survivors__block_checks(const GArray *kept);
+/* Drops those that the census or the address space show to be gone, and notes which have changed.
+ */
+void survivors__check(GArray *kept, const GArray *block_checks, const struct address_space *space);
 
-void survivors__to_holdings(const GArray *kept, GArray *holdings);
+void survivors__to_usages(const GArray *kept, GArray *usages);

@@ -7,7 +7,7 @@
 /* An import loads libraries by the hundred, and following them may take this part of a CPU. */
 #define LOADER_DUTY 0.1
 /* Those of one stack. */
-#define MOST_RELICS (4 * MAX_PYTHON_FRAMES)
+#define MOST_MEMORY_COPIES (4 * MAX_PYTHON_FRAMES)
 
 static bool has(const struct tracee *tracee, function_set set)
 {
@@ -28,7 +28,7 @@ static void read_environment(struct tracee *tracee, const struct maps *maps)
 		tracee->has_gpu_driver = sites__has_gpu_driver(maps);
 	if (!tracee->has_gpu_driver && !has(tracee, functions__of_family(FAMILY_CUDA)))
 		return;
-	nvml__load(&tracee->toolkit->nvml);
+	nvml__load(&tracee->tracer->nvml);
 	visible = environment__get(modules, tracee->process, maps, "CUDA_VISIBLE_DEVICES");
 	gpus__set_visible(&tracee->gpus, visible);
 }
@@ -38,15 +38,15 @@ static void find_python(struct tracee *tracee, const struct maps *maps)
 	const struct python_runtime *python = resolver__python(tracee->resolver, maps);
 
 	tracee->has_unknown_python = python->is_present && !python->layout;
-	tracee->terrain.pool_bytes = python->pool_bytes;
+	tracee->space.pool_bytes = python->pool_bytes;
 	if (python->layout)
 		probes__shared(tracee->probes)->python = python->layout->offsets;
 }
 
 static void place_probes(struct tracee *tracee)
 {
-	find_python(tracee, tracee->terrain.maps);
-	probes__refresh(tracee->probes, tracee->code->sites, tracee->terrain.maps);
+	find_python(tracee, tracee->space.maps);
+	probes__refresh(tracee->probes, tracee->code->sites, tracee->space.maps);
 }
 
 static void look_at_code(struct tracee *tracee)
@@ -57,23 +57,23 @@ static void look_at_code(struct tracee *tracee)
 	read_environment(tracee, code);
 }
 
-struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
+struct tracee *tracee__new(struct tracer *tracer, const struct code *code,
                            const struct process *process)
 {
-	struct probes *probes = probes__new(toolkit->kernel, &toolkit->prices, process);
+	struct probes *probes = probes__new(tracer->kernel, &tracer->prices, process);
 	struct tracee *tracee;
 
 	if (!probes)
 		return NULL;
 	tracee = g_new0(struct tracee, 1);
-	tracee->toolkit = toolkit;
+	tracee->tracer = tracer;
 	tracee->code = code;
 	tracee->process = process;
 	tracee->probes = probes;
-	tracee->resolver = resolver__new(code->catalog, process, kernel__teach, toolkit->kernel);
-	tracee->relics = g_ptr_array_new_with_free_func(g_free);
+	tracee->resolver = resolver__new(code->catalog, process, kernel__teach, tracer->kernel);
+	tracee->memory_copies = g_ptr_array_new_with_free_func(g_free);
 	tracee->survivors = array_of(struct survivor);
-	gpus__init(&tracee->gpus, process, &toolkit->nvml, probes__shared(probes));
+	gpus__init(&tracee->gpus, process, &tracer->nvml, probes__shared(probes));
 	tracee__rest(tracee);
 	look_at_code(tracee);
 	return tracee;
@@ -82,12 +82,12 @@ struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
 void tracee__wake(struct tracee *tracee, bool is_exact)
 {
 	tracee->is_resting = false;
-	terrain__init(&tracee->terrain, tracee->process);
+	address_space__init(&tracee->space, tracee->process);
 	place_probes(tracee);
-	read_environment(tracee, tracee->terrain.maps);
+	read_environment(tracee, tracee->space.maps);
 	collector__free(tracee->collector);
 	tracee->collector =
-		collector__new(&tracee->terrain, tracee->probes, tracee->resolver, is_exact);
+		collector__new(&tracee->space, tracee->probes, tracee->resolver, is_exact);
 }
 
 void tracee__rest(struct tracee *tracee)
@@ -95,9 +95,9 @@ void tracee__rest(struct tracee *tracee)
 	tracee->is_resting = true;
 	collector__free(tracee->collector);
 	tracee->collector = collector__new_idle(tracee->probes, tracee->resolver);
-	g_clear_pointer(&tracee->roll, g_array_unref);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
 	g_array_set_size(tracee->survivors, 0);
-	terrain__clear(&tracee->terrain);
+	address_space__clear(&tracee->space);
 }
 
 void tracee__note_new_code(struct tracee *tracee)
@@ -115,32 +115,32 @@ void tracee__free(struct tracee *tracee)
 		return;
 	collector__free(tracee->collector);
 	probes__free(tracee->probes);
-	g_clear_pointer(&tracee->roll, g_array_unref);
-	terrain__clear(&tracee->terrain);
-	g_ptr_array_unref(tracee->relics);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	address_space__clear(&tracee->space);
+	g_ptr_array_unref(tracee->memory_copies);
 	g_array_unref(tracee->survivors);
 	resolver__free(tracee->resolver);
 	g_free(tracee);
 }
 
-void tracee__on_relic(const struct tracee *tracee, const struct relic *relic)
+void tracee__on_memory_copy(const struct tracee *tracee, const struct memory_copy *copy)
 {
-	if (tracee->relics->len >= MOST_RELICS)
-		g_ptr_array_remove_index(tracee->relics, 0);
-	g_ptr_array_add(tracee->relics, g_memdup2(relic, sizeof(*relic)));
+	if (tracee->memory_copies->len >= MOST_MEMORY_COPIES)
+		g_ptr_array_remove_index(tracee->memory_copies, 0);
+	g_ptr_array_add(tracee->memory_copies, g_memdup2(copy, sizeof(*copy)));
 }
 
-/* The process may live on and reuse those addresses, so relics serve their own stack only. */
+/* The process may live on and reuse those addresses, so copies serve their own stack only. */
 bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event)
 {
 	if (event->family != FAMILY_RARE)
 		return collector__on_stack(tracee->collector, event);
-	ptr_array_for_each (struct relic, relic, tracee->relics)
-		process__keep(tracee->process, relic->address, relic->data,
-		              MIN(relic->bytes, sizeof(relic->data)));
+	ptr_array_for_each (struct memory_copy, copy, tracee->memory_copies)
+		process__keep(tracee->process, copy->address, copy->data,
+		              MIN(copy->bytes, sizeof(copy->data)));
 	collector__on_stack(tracee->collector, event);
 	process__forget_kept(tracee->process);
-	g_ptr_array_set_size(tracee->relics, 0);
+	g_ptr_array_set_size(tracee->memory_copies, 0);
 	return false;
 }
 
@@ -151,10 +151,10 @@ static void refresh(struct tracee *tracee)
 	if (layout != tracee->layout)
 		resolver__refresh(tracee->resolver);
 	tracee->layout = layout;
-	terrain__refresh(&tracee->terrain);
+	address_space__refresh(&tracee->space);
 	place_probes(tracee);
 	collector__apply(tracee->collector);
-	read_environment(tracee, tracee->terrain.maps);
+	read_environment(tracee, tracee->space.maps);
 }
 
 void tracee__follow_loader(struct tracee *tracee)
@@ -188,16 +188,16 @@ bool tracee__take_failure(struct tracee *tracee, struct failure *failure)
 void tracee__begin_census(struct tracee *tracee)
 {
 	refresh(tracee);
-	g_clear_pointer(&tracee->roll, g_array_unref);
-	tracee->roll = survivors__roll(tracee->survivors);
-	census__begin(tracee->terrain.census, tracee->terrain.maps, tracee->terrain.pool_bytes,
-	              tracee->roll);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	tracee->block_checks = survivors__block_checks(tracee->survivors);
+	census__begin(tracee->space.census, tracee->space.maps, tracee->space.pool_bytes,
+	              tracee->block_checks);
 }
 
-static const char *trouble_of(const struct tracee *tracee)
+static const char *blind_spot_of(const struct tracee *tracee)
 {
-	if (!tracee->is_resting && probes__trouble(tracee->probes))
-		return probes__trouble(tracee->probes);
+	if (!tracee->is_resting && probes__blind_spot(tracee->probes))
+		return probes__blind_spot(tracee->probes);
 	if (tracee->has_unknown_python)
 		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
 		       "frames only.";
@@ -210,21 +210,21 @@ static const char *trouble_of(const struct tracee *tracee)
 void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
                       struct sample *sample)
 {
-	struct tracked_source tracked = {&tracee->terrain, tracee->probes, tracee->resolver,
+	struct tracked_source tracked = {&tracee->space, tracee->probes, tracee->resolver,
 	                                 tracee->collector, own_bytes};
 
-	if (tracee->roll && census__is_done(tracee->terrain.census)) {
-		out->heap = census__counts(tracee->terrain.census);
-		survivors__check(tracee->survivors, tracee->roll, &tracee->terrain);
-		g_clear_pointer(&tracee->roll, g_array_unref);
+	if (tracee->block_checks && census__is_done(tracee->space.census)) {
+		out->heap = census__counts(tracee->space.census);
+		survivors__check(tracee->survivors, tracee->block_checks, &tracee->space);
+		g_clear_pointer(&tracee->block_checks, g_array_unref);
 	}
 	if (!tracee->is_resting)
-		tracked__to_holdings(&tracked, out->tracked);
-	survivors__to_holdings(tracee->survivors, out->survivors);
+		tracked__to_usages(&tracked, out->tracked);
+	survivors__to_usages(tracee->survivors, out->survivors);
 	gpus__describe(&tracee->gpus, tracee->collector, out, sample);
-	holdings__normalize(out->tracked);
-	holdings__normalize(out->survivors);
+	stack_usages__normalize(out->tracked);
+	stack_usages__normalize(out->survivors);
 	out->rank = tracee->rank;
 	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
-	out->trouble = g_intern_string(trouble_of(tracee));
+	out->blind_spot = g_intern_string(blind_spot_of(tracee));
 }

@@ -12,37 +12,37 @@ struct code {
 };
 
 struct tracee {
-	struct toolkit *toolkit;
+	struct tracer *tracer;
 	const struct code *code;
 	const struct process *process;
-	struct terrain terrain;
+	struct address_space space;
 	struct probes *probes;
 	struct resolver *resolver;
 	struct collector *collector;
 	struct gpus gpus;
 	bool is_resting, has_unknown_python, has_gpu_driver;
-	bool is_mourned; /* its death has been taken note of */
+	bool is_death_recorded; /* its death has been taken note of */
 	int rank;
 	uint32_t layout; /* for which the probes were last placed */
 	double layout_due_s;
-	double ran_s; /* the stopwatch's to keep */
+	double ran_s; /* the run clock's latest reading */
 
-	GPtrArray *relics; /* for the stack that is about to come */
+	GPtrArray *memory_copies; /* for the stack that is about to come */
 	GArray *survivors;
-	GArray *roll; /* set from a census's start until it is in a sample */
+	GArray *block_checks; /* set from a census's start until it is in a sample */
 };
 
 /* It starts at rest: only its death is watched for. Returns NULL if every slot is taken. */
-struct tracee *tracee__new(struct toolkit *toolkit, const struct code *code,
+struct tracee *tracee__new(struct tracer *tracer, const struct code *code,
                            const struct process *process);
 void tracee__free(struct tracee *tracee);
 
 void tracee__wake(struct tracee *tracee, bool is_exact);
 void tracee__rest(struct tracee *tracee);
-/* At rest no probe reports the loader's work, and the ledger has to. */
+/* At rest no probe reports the loader's work, so this is called when the code's size changes. */
 void tracee__note_new_code(struct tracee *tracee);
 
-void tracee__on_relic(const struct tracee *tracee, const struct relic *relic);
+void tracee__on_memory_copy(const struct tracee *tracee, const struct memory_copy *copy);
 /* As collector__on_stack(). */
 bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event);
 /* Probes the libraries that have been loaded since the last call. */

@@ -21,43 +21,43 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 }
 
-int toolkit__open(struct toolkit *toolkit, const struct kernel_opts *opts, struct error *error)
+int tracer__open(struct tracer *tracer, const struct kernel_opts *opts, struct error *error)
 {
 	struct modules *modules = modules__new();
 	int err;
 
 	allow_many_files();
-	toolkit__measure_load(toolkit);
-	err = kernel__load(opts, &toolkit->kernel, error)
-	              ?: price__measure(toolkit->kernel, modules, &toolkit->prices, error);
+	tracer__measure_load(tracer);
+	err = kernel__load(opts, &tracer->kernel, error)
+	              ?: price__measure(tracer->kernel, modules, &tracer->prices, error);
 	modules__free(modules);
 	if (!err)
 		g_debug("a hit costs %.2f us, %.2f us if stepped; a return %.2f us",
-		        1e6 * toolkit->prices.emulated_s, 1e6 * toolkit->prices.stepped_s,
-		        1e6 * toolkit->prices.return_s);
+		        1e6 * tracer->prices.emulated_s, 1e6 * tracer->prices.stepped_s,
+		        1e6 * tracer->prices.return_s);
 	return err;
 }
 
-void toolkit__close(struct toolkit *toolkit)
+void tracer__close(struct tracer *tracer)
 {
-	kernel__free(toolkit->kernel);
-	nvml__clear(&toolkit->nvml);
+	kernel__free(tracer->kernel);
+	nvml__clear(&tracer->nvml);
 }
 
-void toolkit__measure_load(struct toolkit *toolkit)
+void tracer__measure_load(struct tracer *tracer)
 {
 	g_autofree char *uptime = NULL;
 	double now = now_s(), idle_s;
 
-	if (now < toolkit->idle_read_s + LOAD_PERIOD_S)
+	if (now < tracer->idle_read_s + LOAD_PERIOD_S)
 		return;
 	uptime = file__read(AT_FDCWD, "/proc/uptime");
 	if (!uptime || !strchr(uptime, ' '))
 		return;
 	idle_s = g_ascii_strtod(strchr(uptime, ' '), NULL);
-	toolkit->company.is_crowded =
-		toolkit->idle_read_s &&
-		idle_s - toolkit->idle_s < SPARE_CPUS * (now - toolkit->idle_read_s);
-	toolkit->idle_s = idle_s;
-	toolkit->idle_read_s = now;
+	tracer->load.is_crowded =
+		tracer->idle_read_s &&
+		idle_s - tracer->idle_s < SPARE_CPUS * (now - tracer->idle_read_s);
+	tracer->idle_s = idle_s;
+	tracer->idle_read_s = now;
 }

@@ -5,17 +5,17 @@
 #include "probe/price.h"
 #include "session/cpu_limits.h"
 
-struct toolkit {
+struct tracer {
 	struct kernel *kernel;
 	struct prices prices;
 	struct nvml nvml;
 	double nvml_read_s;
-	struct company company;
+	struct host_load load;
 	double idle_s, idle_read_s;
 };
 
 /* Loads the programs and prices them. The toolkit must be closed even if this fails. */
-int toolkit__open(struct toolkit *toolkit, const struct kernel_opts *opts, struct error *error);
-void toolkit__close(struct toolkit *toolkit);
+int tracer__open(struct tracer *tracer, const struct kernel_opts *opts, struct error *error);
+void tracer__close(struct tracer *tracer);
 /* Finds out whether the machine has a CPU to spare. */
-void toolkit__measure_load(struct toolkit *toolkit);
+void tracer__measure_load(struct tracer *tracer);

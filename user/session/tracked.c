@@ -38,13 +38,12 @@ static void sample_mappings(const struct tracked_source *source, GHashTable *by_
 		if (residency->looked_at++ >= SAMPLED)
 			continue;
 		residency->bytes += (double)entry->block.extent_bytes;
-		residency->resident_bytes += (double)terrain__own_bytes(
-			source->terrain, entry->key.address, &entry->block);
+		residency->resident_bytes += (double)address_space__own_bytes(
+			source->space, entry->key.address, &entry->block);
 	}
 }
 
-static void add_totals(const struct tracked_source *source, GHashTable *residencies,
-                       GArray *holdings)
+static void add_totals(const struct tracked_source *source, GHashTable *residencies, GArray *usages)
 {
 	g_autoptr(GArray) totals = probes__read(source->probes, TABLE_TOTALS);
 
@@ -55,7 +54,7 @@ static void add_totals(const struct tracked_source *source, GHashTable *residenc
 		if (!collector__stays_on(source->collector, family))
 			continue;
 		if (entry->total.count > 0) {
-			struct holding holding = {
+			struct stack_usage usage = {
 				.stack = resolver__stack(source->resolver, id),
 				.account = entry->key.account,
 				.bytes = entry->total.bytes,
@@ -67,7 +66,7 @@ static void add_totals(const struct tracked_source *source, GHashTable *residenc
 						: entry->total.bytes,
 			};
 
-			g_array_append_val(holdings, holding);
+			g_array_append_val(usages, usage);
 		} else if (id & STACK_ID_ONE_OFF && entry->total.lent <= 0 &&
 		           resolver__retire(source->resolver, id)) {
 			probes__delete(source->probes, TABLE_TOTALS, &entry->key);
@@ -76,16 +75,16 @@ static void add_totals(const struct tracked_source *source, GHashTable *residenc
 }
 
 /* A thread's descriptor is at the top of its stack. */
-static void sample_thread(const struct terrain *terrain, uint64_t descriptor,
+static void sample_thread(const struct address_space *space, uint64_t descriptor,
                           struct residency *residency)
 {
-	const struct region *region = maps__find(terrain->maps, descriptor);
+	const struct region *region = maps__find(space->maps, descriptor);
 
 	if (!region || residency->looked_at++ >= SAMPLED)
 		return;
 	residency->bytes += NOMINAL_BYTES;
 	residency->resident_bytes += (double)maps__resident_bytes(
-		terrain->process, region->start, descriptor - region->start + PAGE_BYTES);
+		space->process, region->start, descriptor - region->start + PAGE_BYTES);
 }
 
 static bool is_alive(const struct tracked_source *source, const struct block_entry *entry)
@@ -94,16 +93,16 @@ static bool is_alive(const struct tracked_source *source, const struct block_ent
 		g_strdup_printf(entry->block.account == ACCOUNT_THREADS ? "task/%d" : "/proc/%d",
 	                        (int)entry->key.address);
 
-	return !faccessat(source->terrain->process->proc_fd, path, F_OK, 0);
+	return !faccessat(source->space->process->proc_fd, path, F_OK, 0);
 }
 
 static void add_spawned(const struct tracked_source *source, GHashTable *residencies,
-                        GArray *holdings)
+                        GArray *usages)
 {
 	g_autoptr(GArray) spawned = probes__read(source->probes, TABLE_SPAWNED);
 
 	array_for_each (struct block_entry, entry, spawned) {
-		struct holding holding = {
+		struct stack_usage usage = {
 			.account = entry->block.account, .bytes = NOMINAL_BYTES, .count = 1};
 		uint64_t id = entry->block.stack_id;
 
@@ -112,21 +111,21 @@ static void add_spawned(const struct tracked_source *source, GHashTable *residen
 				probes__delete(source->probes, TABLE_SPAWNED, &entry->key);
 			continue;
 		}
-		holding.stack = resolver__stack(source->resolver, id);
-		if (holding.account == ACCOUNT_THREADS) {
-			sample_thread(source->terrain, entry->block.detail,
+		usage.stack = resolver__stack(source->resolver, id);
+		if (usage.account == ACCOUNT_THREADS) {
+			sample_thread(source->space, entry->block.detail,
 			              residency_of(residencies, id));
-			holding.resident_bytes =
+			usage.resident_bytes =
 				resident_part(residency_of(residencies, id), NOMINAL_BYTES);
 		} else {
-			holding.resident_bytes = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(
+			usage.resident_bytes = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(
 				source->own_bytes, GSIZE_TO_POINTER(entry->key.address)));
 		}
-		g_array_append_val(holdings, holding);
+		g_array_append_val(usages, usage);
 	}
 }
 
-void tracked__to_holdings(const struct tracked_source *source, GArray *holdings)
+void tracked__to_usages(const struct tracked_source *source, GArray *usages)
 {
 	g_autoptr(GHashTable) residencies = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	const volatile struct probe_process *shared = probes__shared(source->probes);
@@ -134,7 +133,7 @@ void tracked__to_holdings(const struct tracked_source *source, GArray *holdings)
 	if (shared->mappings && collector__stays_on(source->collector, FAMILY_MAPPING))
 		sample_mappings(source, residencies);
 	if (shared->has_totals)
-		add_totals(source, residencies, holdings);
+		add_totals(source, residencies, usages);
 	if (shared->usage[ROW_THREAD].entries || shared->usage[ROW_PROCESS].entries)
-		add_spawned(source, residencies, holdings);
+		add_spawned(source, residencies, usages);
 }

@@ -4,12 +4,12 @@
 #include "session/collector.h"
 
 struct tracked_source {
-	const struct terrain *terrain;
+	const struct address_space *space;
 	const struct probes *probes;
 	struct resolver *resolver;
 	const struct collector *collector;
 	GHashTable *own_bytes; /* of each process of the job, by pid */
 };
 
-/* Appends struct holding. */
-void tracked__to_holdings(const struct tracked_source *source, GArray *holdings);
+/* Appends struct stack_usage. */
+void tracked__to_usages(const struct tracked_source *source, GArray *usages);

@@ -36,8 +36,8 @@ struct census {
 	bool walking;
 	struct heap_walk walk;
 	struct heap_counts walked;
-	GArray *roll;
-	size_t next_in_roll;
+	GArray *block_checks;
+	size_t next_check;
 	int64_t mapped_bytes;
 	bool is_brk_glibcs; /* another allocator may be using brk(), and then no chunks are found */
 };
@@ -56,9 +56,9 @@ static void count_chunk(void *context, uint64_t address, uint64_t chunk_bytes, b
 	else
 		census->walked.free_bytes += (int64_t)chunk_bytes;
 
-	for (; census->next_in_roll < census->roll->len; census->next_in_roll++) {
-		struct roll_call *block =
-			&g_array_index(census->roll, struct roll_call, census->next_in_roll);
+	for (; census->next_check < census->block_checks->len; census->next_check++) {
+		struct block_check *block = &g_array_index(census->block_checks, struct block_check,
+		                                           census->next_check);
 
 		if (block->address >= address + chunk_bytes)
 			break;
@@ -157,7 +157,7 @@ void census__choose(const GPtrArray *censuses, double most_s)
 }
 
 void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,
-                   GArray *roll)
+                   GArray *block_checks)
 {
 	g_autoptr(GHashTable) old = census->by_key;
 
@@ -172,9 +172,9 @@ void census__begin(struct census *census, const struct maps *maps, uint64_t pool
 			add_segments(census, old, region->start, region->end, NULL);
 
 	census->pool_bytes = pool_bytes;
-	census->next_segment = census->next_in_roll = 0;
+	census->next_segment = census->next_check = 0;
 	census->walking = false;
-	census->roll = roll;
+	census->block_checks = block_checks;
 }
 
 bool census__is_done(const struct census *census)

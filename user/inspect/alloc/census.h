@@ -8,7 +8,7 @@
 struct census;
 
 /* A block whose fate the caller wants to know. */
-struct roll_call {
+struct block_check {
 	uint64_t address;
 	uint64_t chunk_bytes;
 	bool gone; /* set if the walk passed that place and the block was not in use there */
@@ -17,10 +17,10 @@ struct roll_call {
 struct census *census__new(const struct process *process);
 void census__free(struct census *census);
 
-/* roll holds struct roll_call by address, and must stay unchanged until the census is done.
- * pool_bytes is 0 without Python. */
+/* block_checks holds struct block_check by address, and must stay unchanged until the census is
+ * done. pool_bytes is 0 without Python. */
 void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,
-                   GArray *roll);
+                   GArray *block_checks);
 /* Shares that much time out among the censuses of a job, which have just begun. */
 void census__choose(const GPtrArray *censuses, double most_s);
 /* Works until the deadline, and returns whether the census is done. */
