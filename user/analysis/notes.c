@@ -152,9 +152,22 @@ static void note_blind_spots(const struct inquiry *inquiry)
 	if (latest->expenses.dropped[DROP_STACKS])
 		NOTE(inquiry, "Some blocks have no stack, because new stacks came faster than "
 		              "memtrace could read them. Give it a free CPU.");
-	if (latest->expenses.untraced_processes)
-		NOTE(inquiry, "The job has too many processes to take stacks in them all. Attach "
-		              "to a part of it for the others.");
+	if (latest->expenses.lacks_descriptors)
+		NOTE(inquiry, "memtrace is short of file descriptors, so some processes have no "
+		              "stacks. Raise its limit with `ulimit -n`.");
+	else if (latest->expenses.untraced_processes)
+		NOTE(inquiry, "Some processes have no stacks: they are too many, or another "
+		              "user's. Attach to them separately.");
+	if (latest->expenses.reader_restarts)
+		NOTE(inquiry,
+		     "The process that reads this job crashed or hung, and was restarted (%u so "
+		     "far). Stacks were collected anew.",
+		     latest->expenses.reader_restarts);
+	if (latest->expenses.probe_expiries)
+		NOTE(inquiry,
+		     "memtrace was held up, so its probes came off by themselves (%u so far). "
+		     "Stacks were collected anew.",
+		     latest->expenses.probe_expiries);
 }
 
 void notes__add(const struct inquiry *inquiry)

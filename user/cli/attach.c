@@ -202,6 +202,7 @@ static int start(struct session *session, struct error *error)
 	session->job = job__new(&session->tracer, root,
 	                        &(struct job_opts){.budget = options->budget,
 	                                           .is_exact = options->is_exact,
+	                                           .is_from_start = options->command,
 	                                           .warm_up_s = options->warm_up_s});
 	if (options->command)
 		command__release(&session->command, session->job);

@@ -8,23 +8,28 @@
 struct proc_counters proc_counters__read(const struct process *process)
 {
 	g_autofree char *status = file__read(process->proc_fd, "status");
+	const char *state = file__field(status, "State") ?: "";
 
-	return (struct proc_counters){
-		file__number(status, "RssAnon") + file__number(status, "VmSwap"),
-		file__number(status, "RssFile"),
-		file__number(status, "VmExe") + file__number(status, "VmLib"),
-		file__number(status, "VmSwap"), (int)file__number(status, "Threads")};
+	return (struct proc_counters){file__number(status, "RssAnon") +
+	                                      file__number(status, "VmSwap"),
+	                              file__number(status, "RssFile"),
+	                              file__number(status, "VmExe") + file__number(status, "VmLib"),
+	                              file__number(status, "VmSwap"),
+	                              (int)file__number(status, "Threads"),
+	                              g_ascii_toupper(state[strspn(state, "\t")]) == 'T'};
 }
 
 struct sharing proc_counters__sharing(const struct process *process)
 {
 	g_autofree char *rollup = file__read(process->proc_fd, "smaps_rollup");
-	int64_t anonymous = file__number(rollup, "Anonymous");
+	int64_t anonymous = file__number(rollup, "Anonymous"),
+		lazy_free = file__number(rollup, "LazyFree");
 
 	return (struct sharing){
 		anonymous + file__number(rollup, "Swap") - file__number(rollup, "Pss_Anon") -
 			file__number(rollup, "SwapPss"),
-		MAX(anonymous - file__number(rollup, "Private_Dirty"), 0),
+		MAX(anonymous - file__number(rollup, "Private_Dirty") - lazy_free, 0),
+		lazy_free,
 	};
 }
 

@@ -10,14 +10,16 @@ struct proc_counters {
 	int64_t code_bytes; /* with its libraries; 0 if the process could not be read */
 	int64_t swap_bytes;
 	int threads;
+	bool is_stopped;
 };
 
 struct proc_counters proc_counters__read(const struct process *process);
 
 /* Reading these walks page tables under the target's lock. */
 struct sharing {
-	int64_t borrowed_bytes; /* the part of anonymous_bytes that is other processes' share */
-	int64_t shared_bytes;   /* the part that any other process has too */
+	int64_t borrowed_bytes;  /* the part of anonymous_bytes that is other processes' share */
+	int64_t shared_bytes;    /* the part that any other process has too */
+	int64_t lazy_free_bytes; /* the part that the kernel may drop, after MADV_FREE */
 };
 
 struct sharing proc_counters__sharing(const struct process *process);

@@ -96,6 +96,9 @@ struct expenses {
 	uint32_t windows;
 	uint64_t dropped[DROP_KINDS];
 	uint32_t untraced_processes;
+	bool lacks_descriptors;   /* the limit on open files is why some have no probes */
+	uint32_t reader_restarts; /* the process that reads the job crashed or hung */
+	uint32_t probe_expiries;  /* hot probes came off because nothing renewed them */
 };
 
 struct sample {
@@ -104,7 +107,10 @@ struct sample {
 	double at_s;      /* since the attach */
 	const char *name; /* interned */
 	int pid;
+	bool is_stopped;    /* the main process, by a signal or a debugger */
+	bool is_from_start; /* memtrace started the command, so at_s is also the job's age */
 	int64_t host_bytes;
+	int64_t lazy_free_bytes; /* given back with MADV_FREE: resident, but not in host_bytes */
 	struct limit limit;
 	struct charges charges;
 	struct limit tmpfs_limit; /* of the one that has filled the most */

@@ -24,11 +24,13 @@ struct field {
 	size_t offset;
 	enum type type;
 	double least, most;
+	bool is_optional; /* older recordings lack it, and it is then zero */
 };
 
-/* A struct is stored as the array of its fields' values. New ones go at the end. */
+/* A struct is stored as the array of its fields' values. New ones go at the end, as ADDED. */
 /* clang-format off */
-#define FIELD(name, type, least, most) {offsetof(struct OWNER, name), type, least, most}
+#define FIELD(name, type, least, most) {offsetof(struct OWNER, name), type, least, most, false}
+#define ADDED(name, type, most) {offsetof(struct OWNER, name), type, 0, most, true}
 #define FLAG(name)     FIELD(name, TYPE_BOOL, 0, 1)
 #define AMOUNT(name)   FIELD(name, TYPE_INT64, -MOST_BYTES, MOST_BYTES)
 #define NUMBER(name)   FIELD(name, TYPE_INT32, -1, INT32_MAX)
@@ -47,7 +49,11 @@ static const struct field sample_fields[] = {
 	AMOUNT(charges.process_bytes), AMOUNT(charges.cache_bytes), AMOUNT(charges.kernel_bytes),
 	LIMIT(tmpfs_limit), TEXT(tmpfs_path), SECONDS(expenses.running_s), SECONDS(expenses.lost_s),
 	NUMBER(expenses.windows), AMOUNT(expenses.dropped[DROP_BLOCKS]),
-	AMOUNT(expenses.dropped[DROP_STACKS]), NUMBER(expenses.untraced_processes), END};
+	AMOUNT(expenses.dropped[DROP_STACKS]), NUMBER(expenses.untraced_processes),
+	ADDED(is_stopped, TYPE_BOOL, 1), ADDED(is_from_start, TYPE_BOOL, 1),
+	ADDED(lazy_free_bytes, TYPE_INT64, MOST_BYTES), ADDED(expenses.lacks_descriptors, TYPE_BOOL, 1),
+	ADDED(expenses.reader_restarts, TYPE_INT32, INT32_MAX),
+	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX), END};
 #undef OWNER
 #define OWNER failure
 static const struct field failure_fields[] = {
@@ -174,6 +180,8 @@ static bool decode_field(const struct decoder *decoder, const struct field *fiel
 {
 	double number = json_number_value(value);
 
+	if (!value && field->is_optional)
+		return true;
 	if (field->type == TYPE_TEXT) {
 		*(const char **)at = g_intern_string(json_string_value(value));
 		return json_is_string(value) || json_is_null(value);
@@ -228,7 +236,7 @@ static bool decode_process(const struct decoder *decoder, const json_t *object,
 
 	process->heap = json_is_array(heap) ? g_new0(struct heap_counts, 1) : NULL;
 	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
-		if (!decode_field(decoder, &(struct field){0, TYPE_INT64, -1e13, 1e13},
+		if (!decode_field(decoder, &(struct field){0, TYPE_INT64, -1e13, 1e13, false},
 		                  json_array_get(heap, i), (int64_t *)process->heap + i))
 			return false;
 	return decode(decoder, process_fields, json_object_get(object, "process"), process) &&

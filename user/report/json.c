@@ -202,7 +202,7 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 	array_for_each (struct process_sample, process, report->latest->processes)
 		json_array_append_new(pids, json_integer(process->pid));
 	/* clang-format off */
-	root = json_pack("{si sb so ss so so s{so si so} so so s{so so si ss} s{sI sI si} so}",
+	root = json_pack("{si sb so ss so so s{so si so} so so s{so so si ss} s{sI sI si sI} so}",
 		"schema", SCHEMA,
 		"final", opts->is_final,
 		"elapsed_s", rounded(opts->elapsed_s, 10),
@@ -219,6 +219,7 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 		"dropped", "blocks", (json_int_t)expenses->dropped[DROP_BLOCKS],
 			"stacks", (json_int_t)expenses->dropped[DROP_STACKS],
 			"processes", (int)expenses->untraced_processes,
+			"reports", (json_int_t)opts->dropped_reports,
 		"notes", notes);
 	/* clang-format on */
 	if (opts->is_final)

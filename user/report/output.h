@@ -14,6 +14,7 @@ struct output_opts {
 	double elapsed_s;
 	const char *ending; /* why the final report is final */
 	const char *links;
+	uint64_t dropped_reports; /* earlier ones that could not be delivered */
 
 	const GPtrArray *history; /* for HTML */
 };

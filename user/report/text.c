@@ -299,6 +299,9 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	print_headline(out, report, opts->has_colour);
 	print_findings(out, report, opts);
 	print_footer(out, report);
+	if (opts->dropped_reports)
+		fprintf(out, "  Earlier reports that could not be delivered: %" PRIu64 ".\n",
+		        opts->dropped_reports);
 	/* After slow growth, where the job happened to be says less than the findings. */
 	if (report->cause == CAUSE_GROWTH)
 		print_death_stack(out, report->death);

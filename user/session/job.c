@@ -22,7 +22,7 @@ struct job {
 
 	struct probe_scheduler scheduler;
 	struct idle_policy idle_policy;
-	bool may_rest;
+	bool may_rest, is_from_start;
 	struct failure failure;
 	double failure_due_s;
 	GArray *deaths;
@@ -46,6 +46,7 @@ static void add_sample(struct job *job, struct sample *sample)
 	}
 	process_tree__count_drops(&job->tree, &job->scheduler.expenses);
 	sample->id = ++job->samples;
+	sample->is_from_start = job->is_from_start;
 	sample->expenses = job->scheduler.expenses;
 	sample->failure = job->failure;
 	sample->is_landmark |= job->failure.is_new;
@@ -81,6 +82,7 @@ struct job *job__new(struct tracer *tracer, struct process *root, const struct j
 	job->history = history__new();
 	job->deaths = array_of(struct death);
 	job->warm_up_s = opts->warm_up_s;
+	job->is_from_start = opts->is_from_start;
 	job->sampler.started_s = job->sampler.opened_s = now_s();
 	sampler__read_name(&job->sampler, root);
 	job->may_rest = job->idle_policy.is_resting = opts->may_rest;

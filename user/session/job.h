@@ -9,7 +9,8 @@ struct job;
 struct job_opts {
 	double budget; /* the share of its running time that the job may lose */
 	bool is_exact;
-	double warm_up_s; /* what is seen before does not count */
+	bool is_from_start; /* memtrace has started the command */
+	double warm_up_s;   /* what is seen before does not count */
 	uid_t reader;  /* who gets the results, and must not learn about other users' processes */
 	bool may_rest; /* it has probes only while it seems to grow */
 	const char *cgroup; /* descendants outside this folder are left alone; or NULL */

@@ -12,6 +12,8 @@
 #define NVML_FRESH_S 1.0
 /* A process's mapped files are looked at when they have gained this much. */
 #define FILE_STEP_BYTES (8 << 20)
+/* Likewise its page tables, for lazily freed pages. */
+#define LAZY_FREE_STEP_BYTES (4 << 20)
 
 void job_totals__clear(struct job_totals *totals)
 {
@@ -20,7 +22,8 @@ void job_totals__clear(struct job_totals *totals)
 
 void job_totals__hurry(struct job_totals *totals)
 {
-	totals->sharing_due_s = totals->files_due_s = totals->tmpfs_due_s = totals->nvml_due_s = 0;
+	totals->sharing_due_s = totals->lazy_free_due_s = totals->files_due_s =
+		totals->tmpfs_due_s = totals->nvml_due_s = 0;
 }
 
 /* Returns when the reading is due again. */
@@ -58,6 +61,37 @@ static GPtrArray *find_forked(const struct process_tree *tree)
 	return forked;
 }
 
+static void note_lazy_free(struct job_process *job_process, const struct sharing *sharing)
+{
+	job_process->lazy_free_bytes = sharing->lazy_free_bytes;
+	job_process->rolled_up_bytes = job_process->counters.anonymous_bytes;
+}
+
+/* No counter shows lazily freed pages. They can pass for growth only in a process that has grown.
+ */
+static void read_lazy_free(struct job_totals *totals, const struct process_tree *tree,
+                           const struct cpu_limits *cpu_limits)
+{
+	double longest_s = 0, start_s = now_s();
+
+	if (start_s < totals->lazy_free_due_s)
+		return;
+	ptr_array_for_each (struct job_process, job_process, tree->processes) {
+		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+		struct sharing sharing;
+
+		if (!job_process->lazy_free_bytes &&
+		    job_process->counters.anonymous_bytes <
+		            job_process->rolled_up_bytes + LAZY_FREE_STEP_BYTES)
+			continue;
+		sharing = proc_counters__sharing(job_process->process);
+		note_lazy_free(job_process, &sharing);
+		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
+	}
+	totals->lazy_free_due_s = fmax(pay(totals, longest_s, cpu_limits),
+	                               start_s + (now_s() - start_s) / cpu_limits->page_tables);
+}
+
 static void read_sharing(struct job_totals *totals, const struct process_tree *tree,
                          const struct cpu_limits *cpu_limits, struct sample *sample)
 {
@@ -75,6 +109,7 @@ static void read_sharing(struct job_totals *totals, const struct process_tree *t
 
 		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
 		job_process->shared_bytes = sharing.shared_bytes;
+		note_lazy_free(job_process, &sharing);
 		shared_bytes += sharing.shared_bytes;
 		borrowed_bytes += sharing.borrowed_bytes;
 	}
@@ -186,9 +221,15 @@ static void read_nvml(struct job_totals *totals, const struct process_tree *tree
 	totals->nvml_due_s = pay(totals, now_s() - start_s, cpu_limits);
 }
 
+static int64_t lazy_free_bytes_of(const struct job_process *job_process)
+{
+	return MIN(job_process->lazy_free_bytes, job_process->counters.anonymous_bytes);
+}
+
 static int64_t own_bytes_of(const struct job_process *job_process)
 {
-	return job_process->counters.anonymous_bytes - job_process->shared_bytes;
+	return job_process->counters.anonymous_bytes - job_process->shared_bytes -
+	       lazy_free_bytes_of(job_process);
 }
 
 static void add_process(const struct job_process *job_process, bool has_descriptors,
@@ -198,7 +239,8 @@ static void add_process(const struct job_process *job_process, bool has_descript
 	                                                 job_process->process->generation);
 	struct rlimit files;
 
-	readings__add(out->readings, ACCOUNT_ANONYMOUS, job_process->counters.anonymous_bytes);
+	readings__add(out->readings, ACCOUNT_ANONYMOUS,
+	              job_process->counters.anonymous_bytes - lazy_free_bytes_of(job_process));
 	readings__add(out->readings, ACCOUNT_FILE_CACHE, job_process->counters.file_bytes);
 	readings__add(out->readings, ACCOUNT_THREADS,
 	              (int64_t)job_process->counters.threads * NOMINAL_BYTES);
@@ -249,14 +291,17 @@ void job_totals__fill(struct job_totals *totals, const struct process_tree *tree
 		name_cached_file(totals, job_process, cpu_limits);
 	}
 	read_sharing(totals, tree, cpu_limits, sample);
+	read_lazy_free(totals, tree, cpu_limits);
 	has_descriptors = read_tmpfs(totals, tree, cpu_limits, sample);
 	read_nvml(totals, tree, cpu_limits);
 
 	sample->host_bytes = totals->common_bytes + totals->tmpfs_bytes;
+	sample->is_stopped = ((struct job_process *)tree->processes->pdata[0])->counters.is_stopped;
 	sample->tmpfs_limit = totals->tmpfs_limit;
 	sample->tmpfs_path = totals->tmpfs_path;
 	ptr_array_for_each (struct job_process, job_process, tree->processes) {
 		sample->host_bytes += own_bytes_of(job_process);
+		sample->lazy_free_bytes += lazy_free_bytes_of(job_process);
 		g_hash_table_insert(own_bytes, GINT_TO_POINTER(job_process->process->pid),
 		                    GSIZE_TO_POINTER(MAX(own_bytes_of(job_process), 0)));
 	}

@@ -4,7 +4,7 @@
 #include "session/process_tree.h"
 
 struct job_totals {
-	double sharing_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
+	double sharing_due_s, lazy_free_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
 	int64_t common_bytes; /* the anonymous pages that several of its processes have */
 	int64_t tmpfs_bytes;
 	GArray *first_mounts;

@@ -109,6 +109,7 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 	sample->at_s = last->at_s;
 	sample->name = last->name;
 	sample->host_bytes = last->host_bytes;
+	sample->lazy_free_bytes = last->lazy_free_bytes;
 	sample->limit = last->limit;
 	sample->charges = last->charges;
 	sample->tmpfs_limit = last->tmpfs_limit;

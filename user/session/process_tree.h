@@ -17,6 +17,8 @@ struct job_process {
 	struct proc_counters counters;
 	bool is_counted;
 	int64_t shared_bytes; /* with its relatives, after a fork */
+	int64_t lazy_free_bytes;
+	int64_t rolled_up_bytes; /* its anonymous bytes when lazy_free_bytes was read */
 	int descriptors;
 	GHashTable *mapped_files;
 	int64_t looked_at_file_bytes;
