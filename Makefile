@@ -4,7 +4,7 @@ BUILD   ?= build
 CLANG   ?= clang
 BPFTOOL ?= $(firstword $(shell command -v bpftool) /usr/sbin/bpftool)
 CFLAGS  ?= -O2 -g
-WARN    := -Wall -Wextra $(if $(WERROR),-Werror)
+WARN    := -Wall -Wextra -Werror=format-security $(if $(WERROR),-Werror)
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 PREFIX  ?= /usr/local
 VERSION := $(shell sed -n 's/.*VERSION "\(.*\)"/\1/p' user/base/version.h)
@@ -13,16 +13,22 @@ export MEMTRACE_CACHE ?= $(HOME)/.cache/memtrace
 VENV    := $(MEMTRACE_CACHE)/venv/bin
 SITE_PACKAGES = $(wildcard $(MEMTRACE_CACHE)/venv/lib/python3*/site-packages)
 
-PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib libmicrohttpd libacl
+PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib libmicrohttpd libacl \
+	     libseccomp
 INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
 	     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 USER_FLAGS = -std=gnu11 $(WARN) $(INCLUDES)
 BPF_FLAGS := -g -O2 -target bpf -mcpu=v3 $(WARN) -Iinclude -Ivmlinux/x86
 LIBS       = $(shell pkg-config --libs $(PACKAGES)) -liberty -lm -pthread
 
-ifdef SANITIZE
-CFLAGS += -fsanitize=address,undefined -fno-sanitize-recover=all
-endif
+# Kept apart from CFLAGS and LDFLAGS, so that setting those does not turn the hardening off.
+CODE_FLAGS = -O2 -fPIE -fstack-protector-strong -fstack-clash-protection $(SANITIZERS) $(CFLAGS)
+SANITIZERS = $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+# Fortified calls bypass ASan's checks, and need optimization. A packager may choose the level.
+FORTIFY    = $(if $(filter -fsanitize=% -O0 %_FORTIFY_SOURCE=2 %_FORTIFY_SOURCE=3, \
+	       $(CPPFLAGS) $(CODE_FLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3)
+COMPILE    = $(CC) $(USER_FLAGS) $(FORTIFY) $(CPPFLAGS) $(CODE_FLAGS)
+LINK       = $(CC) $(CODE_FLAGS) -Wl,-z,relro,-z,now,-z,noexecstack $(LDFLAGS)
 
 SOURCES  := $(sort $(shell find user -name "*.c"))
 OBJECTS  := $(SOURCES:%.c=$(BUILD)/%.o)
@@ -43,11 +49,11 @@ C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.
 all: $(BUILD)/memtrace
 
 $(BUILD)/memtrace: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+	$(LINK) -pie -o $@ $^ $(LIBS)
 
 $(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
 	@mkdir -p $(@D)
-	$(CC) $(USER_FLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+	$(COMPILE) -MD -MP -c -o $@ $<
 
 # The HTTP server never uses TLS, and Debian's GnuTLS cannot be linked statically.
 static: $(BUILD)/memtrace-static
@@ -56,12 +62,12 @@ NO_TLS = $(shell nm --quiet -u $$($(CC) -print-file-name=libmicrohttpd.a) | \
 	   sed -n 's/.* \(gnutls_.*\)/-Wl,--defsym=\1=sched_yield/p' | sort -u)
 $(BUILD)/memtrace-static: $(filter-out $(STATIC_ONLY:%=$(BUILD)/%),$(OBJECTS)) \
 			  $(STATIC_ONLY:%=$(BUILD)/static/%)
-	$(CC) -static -s -o $@ $^ $(NO_TLS) -Wl,--start-group $(LIBS) \
+	$(LINK) -static-pie -s -o $@ $^ $(NO_TLS) -Wl,--start-group $(LIBS) \
 		$(shell pkg-config --static --libs libdw glib-2.0) -Wl,--end-group
 
 $(BUILD)/static/%.o: %.c $(BUILD)/%.o
 	@mkdir -p $(@D)
-	$(CC) $(USER_FLAGS) $(CFLAGS) -DSTATIC_BUILD -c -o $@ $<
+	$(COMPILE) -DSTATIC_BUILD -c -o $@ $<
 
 INSTALLED = $(DESTDIR)$(PREFIX)
 install: all
@@ -91,10 +97,10 @@ $(BUILD)/%.skel.h: $(BUILD)/%.bpf.o
 	$(BPFTOOL) gen skeleton $< name $*_bpf > $@
 
 $(BUILD)/tests/unit/%: $(BUILD)/tests/unit/%.o $(LIBRARY)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+	$(LINK) -pie -o $@ $^ $(LIBS) -lcmocka
 
 $(BUILD)/tests/fuzz/%: $(BUILD)/tests/fuzz/%.o $(LIBRARY)
-	$(CC) $(CFLAGS) $(LDFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+	$(LINK) -pie -fsanitize=fuzzer -o $@ $^ $(LIBS)
 
 # What the tests trace: optimized, and without frame pointers.
 TARGET_FLAGS := -O2 -g -fomit-frame-pointer -pthread -D_GNU_SOURCE $(WARN)
@@ -140,7 +146,8 @@ endif
 
 test-sanitized:
 	$(MAKE) test BUILD=$(BUILD)/sanitized SANITIZE=1 \
-		TESTS="$(or $(TESTS),--ignore=$(EMULATED) --ignore=tests/test_shipping.py)"
+		TESTS="$(or $(TESTS),--ignore=$(EMULATED) --ignore=tests/test_shipping.py \
+			--ignore=tests/test_hardening.py)"
 
 test-long:
 	tools/setup test
