@@ -125,6 +125,15 @@ static void keep_setting(const char *name, char **old, char **new, json_t *kept)
 	*new = g_steal_pointer(old);
 }
 
+static void log_config_warnings(const struct config *config)
+{
+	array_for_each (struct config_warning, warning, config->warnings)
+		events__log("config_warning",
+		            json_pack("{ss so ss}", "setting", warning->setting, "warning",
+		                      text__to_json(warning->message.what), "remedy",
+		                      warning->message.remedy));
+}
+
 static void reload(struct agent *agent)
 {
 	struct error error;
@@ -144,6 +153,7 @@ static void reload(struct agent *agent)
 	keep_setting("cgroup", &old->cgroup, &config->cgroup, kept);
 	config__free(old);
 	agent->config = config;
+	log_config_warnings(config);
 	events__log("reloaded", json_pack("{so}", "needs_restart", kept));
 	finder__forget(agent->finder);
 	for (size_t i = agent->watched_jobs->len; i--;)
@@ -281,6 +291,7 @@ static int start(struct agent *agent, struct error *error)
 	process__free(self);
 	agent->finder = finder__new(agent->tracer.kernel);
 	make_round(agent);
+	log_config_warnings(config);
 	events__log("started", json_pack("{ss ss si so so}", "version", MEMTRACE_VERSION, "listen",
 	                                 config->listen, "port", server__port(agent->server),
 	                                 "state_dir", text__to_json(config->state_dir), "cgroup",

@@ -4,7 +4,11 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "agent/ambiguity.h"
 #include "base/units.h"
+
+/* More than any size or age, and still within an int64_t. */
+#define NO_LIMIT 0x1p62
 
 enum type {
 	ADDRESS,
@@ -25,7 +29,7 @@ static const struct {
 	[PATTERNS] = {"patterns between commas", "Write it like libtorch*, libcuda.so*."},
 	[SIZE] = {"a size", "Write it like 500MB or 2 GiB."},
 	[TIME] = {"a time", "Write it like 90s, 12h or 14 days."},
-	[PERCENT] = {"above 0 and at most 100 percent", "Write it like 0.5 or 2%."},
+	[PERCENT] = {"above 0 and at most 100 percent", "Write it like 0.5% or 2%."},
 	[COUNT] = {"a whole number from 1 to " G_STRINGIFY(MOST_JOBS), "Write it in digits only."},
 };
 
@@ -54,8 +58,8 @@ static const struct setting {
 	{"host_overhead", PERCENT, AT(host_overhead), "4%"},
 	{"max_jobs", COUNT, AT(max_jobs), "128"},
 	{"top_findings", COUNT, AT(top_findings), "3"},
-	{"keep_size", SIZE, AT(keep_bytes), "2GiB"},
-	{"keep_age", TIME, AT(keep_s), "14 days"},
+	{"keep_size", SIZE, AT(written_keep_bytes), "2GiB"},
+	{"keep_age", TIME, AT(written_keep_s), "14 days"},
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): types and names cannot have them */
@@ -153,13 +157,86 @@ static bool take(struct config *config, const struct setting *setting, const cha
 	}
 }
 
+static char *spell(const struct config *config, const struct setting *setting)
+{
+	switch (setting->type) {
+	case PATTERNS:
+		return g_strjoinv(", ", FIELD(config, setting, char **));
+	case SIZE:
+		return g_strdup(units__bytes(FIELD(config, setting, double)).text);
+	case TIME:
+		return g_strdup_printf("%.10gs", FIELD(config, setting, double));
+	case PERCENT:
+		return g_strdup_printf("%g%%", 100 * FIELD(config, setting, double));
+	case COUNT:
+		return g_strdup_printf("%d", FIELD(config, setting, int));
+	default:
+		return g_strdup(FIELD(config, setting, char *));
+	}
+}
+
+/* Shows where each pattern begins and ends. */
+static char *spell_reading(const struct config *config, const struct setting *setting)
+{
+	g_autofree char *joined = NULL;
+
+	if (setting->type != PATTERNS)
+		return spell(config, setting);
+	joined = g_strjoinv("' and '", FIELD(config, setting, char **));
+	return g_strdup_printf("the %s '%s'",
+	                       g_strv_length(FIELD(config, setting, char **)) == 1 ? "one pattern"
+	                                                                           : "patterns",
+	                       joined);
+}
+
+static bool is_retention_limit(const struct setting *setting)
+{
+	return setting->offset == AT(written_keep_bytes) || setting->offset == AT(written_keep_s);
+}
+
+/* Replaces the warning about the setting's previous value, if there was one. */
+static void update_warning(struct config *config, const struct setting *setting, const char *raw,
+                           const char *where)
+{
+	g_autofree char *copy = g_strdup(raw), *reading = spell_reading(config, setting);
+	const char *remedy = ambiguity__find(setting->name, g_strstrip(unquote(copy) ?: copy));
+	struct config_warning warning = {.setting = setting->name};
+
+	for (size_t i = config->warnings->len; i--;)
+		if (g_array_index(config->warnings, struct config_warning, i).setting ==
+		    setting->name)
+			g_array_remove_index(config->warnings, i);
+	if (!remedy)
+		return;
+	error__set(&warning.message, 0, remedy, "%s: %s = %s was read as %s%s", where,
+	           setting->name, raw, reading,
+	           is_retention_limit(setting) ? "; this limit is not applied until that is clear"
+	                                       : "");
+	g_array_append_val(config->warnings, warning);
+}
+
+/* A deleted recording cannot be brought back, so a limit that may be misread deletes nothing. */
+static void update_retention(struct config *config)
+{
+	config->keep_bytes = config->written_keep_bytes;
+	config->keep_s = config->written_keep_s;
+	array_for_each (struct config_warning, warning, config->warnings) {
+		if (!strcmp(warning->setting, "keep_size"))
+			config->keep_bytes = NO_LIMIT;
+		if (!strcmp(warning->setting, "keep_age"))
+			config->keep_s = NO_LIMIT;
+	}
+}
+
 struct config *config__new(void)
 {
 	struct config *config = g_new0(struct config, 1);
 
+	config->warnings = array_of(struct config_warning);
 	for_each_setting (setting)
 		if (setting->preset)
 			take(config, setting, setting->preset);
+	update_retention(config);
 	return config;
 }
 
@@ -173,6 +250,7 @@ void config__free(struct config *config)
 		else if (setting->type < PATTERNS)
 			g_free(FIELD(config, setting, char *));
 	}
+	g_array_unref(config->warnings);
 	g_free(config);
 }
 
@@ -203,6 +281,8 @@ int config__set(struct config *config, const char *name, const char *value, cons
 		return error__set(error, EINVAL, types[setting->type].remedy,
 		                  "%s: %s must be %s, not '%s'", where, setting->name,
 		                  types[setting->type].what, value);
+	update_warning(config, setting, value, where);
+	update_retention(config);
 	return 0;
 }
 
@@ -292,24 +372,6 @@ int config__read(struct config *config, const char *path, struct error *error)
 		return error__set(error, EFBIG, "Name the agent's settings with --config.",
 		                  "%s is larger than 64 KiB", path);
 	return config__parse(config, text, bytes, path, error);
-}
-
-static char *spell(const struct config *config, const struct setting *setting)
-{
-	switch (setting->type) {
-	case PATTERNS:
-		return g_strjoinv(", ", FIELD(config, setting, char **));
-	case SIZE:
-		return g_strdup(units__bytes(FIELD(config, setting, double)).text);
-	case TIME:
-		return g_strdup_printf("%.10gs", FIELD(config, setting, double));
-	case PERCENT:
-		return g_strdup_printf("%g%%", 100 * FIELD(config, setting, double));
-	case COUNT:
-		return g_strdup_printf("%d", FIELD(config, setting, int));
-	default:
-		return g_strdup(FIELD(config, setting, char *));
-	}
 }
 
 void config__print(const struct config *config, FILE *out)

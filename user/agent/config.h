@@ -20,7 +20,16 @@ struct config {
 	double min_size_bytes, min_age_s;
 	double overhead, host_overhead;
 	int max_jobs, top_findings;
+	double written_keep_bytes, written_keep_s;
+	/* The limits that apply: those above, or none where the written value is ambiguous. */
 	double keep_bytes, keep_s;
+	GArray *warnings; /* struct config_warning */
+};
+
+/* A value that was accepted, but was probably meant as something else. */
+struct config_warning {
+	const char *setting;
+	struct error message;
 };
 
 union socket_address {

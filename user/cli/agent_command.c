@@ -14,7 +14,7 @@ static const char help[] =
 	"and logs events as JSON lines. SIGHUP reloads the file.\n"
 	"\n"
 	"  --config FILE   the settings, as `name = value` lines (" DEFAULT_CONFIG ")\n"
-	"  --check         print the settings that would be used, and exit\n"
+	"  --check         print the settings that would be used and any warnings, and exit\n"
 	"  --links KIND    use no newer probes than these: session, multi or perf\n"
 	"\n"
 	"Each setting is also a flag, such as --min-size 1GiB or --cgroup FOLDER. The defaults are:\n"
@@ -110,6 +110,8 @@ int agent_command__run(int argc, char **argv)
 	if (arguments.wants_help || arguments.only_checks) {
 		fputs(arguments.wants_help ? help : "", stdout);
 		config__print(config, stdout);
+		array_for_each (struct config_warning, warning, config->warnings)
+			error__print(&warning->message);
 		config__free(config);
 	} else if (agent__run(config, &opts, &error)) {
 		error__print(&error);
