@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/replay.h"
 #include "cli/status.h"
+#include "cli/stream.h"
 
 static void log_debug(const char *domain, GLogLevelFlags level, const char *message, void *unused)
 {
@@ -48,7 +49,8 @@ int main(int argc, char **argv)
 	for (size_t i = 0; argc > 1 && i < G_N_ELEMENTS(commands); i++)
 		if (!strcmp(argv[1], commands[i].name))
 			return commands[i].run(argc - 1, argv + 1);
-	if (options__parse(argc, argv, &options, &error)) {
+	if (options__parse(argc, argv, &options, &error) ||
+	    stream__check_apart(options.report_file, options.recording, &error)) {
 		error__print(&error);
 		return STATUS_USAGE;
 	}

@@ -13,7 +13,12 @@ struct format {
 /* The text format comes first, and the last has no name. */
 extern const struct format formats[];
 
-/* Without a path it is the fallback. A file that cannot be appended to must be new. */
+/* Fails if the two are one file, which need not exist yet. Either may be NULL. */
+int stream__check_apart(const char *path, const char *recording, struct error *error);
+/*
+ * Without a path it is the fallback. A file that cannot be appended to must be new, and a
+ * recording is refused.
+ */
 int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, struct error *error);
 void stream__close(FILE *out);
 int stream__print(FILE *out, const struct format *format, const struct report *report,
