@@ -182,6 +182,7 @@ lint: lint-c lint-rest
 
 lint-c: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
+	tools/layers.py user
 	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) $(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
 	clang-tidy --quiet --checks=-clang-analyzer-cplusplus.NewDeleteLeaks \
