@@ -2,7 +2,8 @@
 """Measure the agent beside steady jobs: agent_cost.py [--jobs 50] build/memtrace
 
 Each job is a PyTorch process with three forked workers, in a cgroup to which the agent is
-confined. The metrics are fetched every 15 s. The last line printed is JSON.
+confined. The metrics are fetched every 15 s. CPU time and memory (PSS) are those of all the
+agent's processes together. The last line printed is JSON.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import urllib.request
 from pathlib import Path
 
 from cgroups import Cgroup, own_folder
-from overhead import cpu_seconds, memory_mib
+from meter import Meter
 
 WORKERS, SETTLING_S, SCRAPE_S = 3, 60, 15
 JOBS = f"""
@@ -35,9 +36,9 @@ def stored_bytes(state: Path) -> int:
     return sum(path.stat().st_size for path in state.rglob("*.mtrace"))
 
 
-def measure(pid: int, url: str, state: Path, seconds: int) -> dict[str, float]:
+def measure(meter: Meter, url: str, state: Path, seconds: int) -> dict[str, float]:
     time.sleep(SETTLING_S)
-    cpu_s, began, stored = sum(cpu_seconds(pid)), time.monotonic(), stored_bytes(state)
+    cpu_s, began, stored = meter.cpu_s(), time.monotonic(), stored_bytes(state)
     for _ in range(seconds // SCRAPE_S):
         time.sleep(SCRAPE_S)
         asked = time.monotonic()
@@ -49,9 +50,8 @@ def measure(pid: int, url: str, state: Path, seconds: int) -> dict[str, float]:
     return {
         "processes": sum(int(n) for name, n in series.items() if "memtrace_job_processes" in name),
         "resting_jobs": int(series['memtrace_jobs{state="resting"}']),
-        "cpu_pct": round(100 * (sum(cpu_seconds(pid)) - cpu_s) / elapsed_s, 2),
-        "own_mib": round(memory_mib(pid)),
-        "resident_mib": round(int(series["process_resident_memory_bytes"]) / 2**20),
+        "cpu_pct": round(100 * (meter.cpu_s() - cpu_s) / elapsed_s, 2),
+        **meter.memory(),
         "series": len(series),
         "page_bytes": len(page),
         "scrape_ms": round(1000 * scrape_s, 1),
@@ -78,7 +78,9 @@ def main() -> None:
                     time.sleep(0.1)
                 port = json.loads(Path(log.name).read_text().splitlines()[0])["port"]
                 url = f"http://127.0.0.1:{port}/metrics"
-                print(json.dumps(measure(agent.pid, url, Path(folder), args.seconds)))
+                meter = Meter(agent.pid)
+                with meter.watching_peak():
+                    print(json.dumps(measure(meter, url, Path(folder), args.seconds)))
             finally:
                 agent.terminate()
                 agent.wait()

@@ -17,7 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from overhead import CALIBRATION_S, OPENING_S, cpu_seconds, memory_mib
+from meter import Meter
+from overhead import CALIBRATION_S, OPENING_S
 
 
 def steps(counter: Path) -> int:
@@ -40,11 +41,13 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
     before = pace(counter, CALIBRATION_S)
     tracer = subprocess.Popen([args.memtrace, "-p", str(job.pid), "--json", "--report-file", log])
     try:
-        opening = pace(counter, OPENING_S)
-        opening_cpu_s = sum(cpu_seconds(tracer.pid))
-        sustained = pace(counter, args.seconds)
-        tracer_cpu_s = sum(cpu_seconds(tracer.pid)) - opening_cpu_s
-        tracer_mib = memory_mib(tracer.pid)
+        meter = Meter(tracer.pid)
+        with meter.watching_peak():
+            opening = pace(counter, OPENING_S)
+            opening_cpu_s = meter.cpu_s()
+            sustained = pace(counter, args.seconds)
+        tracer_cpu_s = meter.cpu_s() - opening_cpu_s
+        memory = meter.memory()
     finally:
         tracer.send_signal(signal.SIGINT)
         tracer.wait()
@@ -64,7 +67,7 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
             100 * (late["lost_s"] - early["lost_s"]) / (late["running_s"] - early["running_s"]), 2
         ),
         "tracer_cpu_pct": round(100 * tracer_cpu_s / args.seconds, 1),
-        "tracer_mib": round(tracer_mib),
+        **memory,
         "named_after_s": named[0]["elapsed_s"] if named else None,
         "site": named[-1]["findings"][0]["site"] if named else None,
     }
