@@ -13,6 +13,13 @@
 
 #define MAX_VDSO_BYTES (1 << 20)
 #define MAX_SEGMENTS   64
+#define MAX_ALIASES    256
+/*
+ * Each page of a mapped file that is read counts as our memory, with its neighbours, until it is
+ * given back. These keep that to a few MiB for each file.
+ */
+#define LOOKUPS_PER_RELEASE 64
+#define SYMBOLS_PER_RELEASE 16384
 
 struct symbol_table {
 	Elf *elf;
@@ -21,15 +28,21 @@ struct symbol_table {
 	size_t names_section;
 };
 
+struct function {
+	uint64_t address;
+	uint32_t index; /* in the symbol table */
+} __attribute__((packed));
+
 struct module {
 	char *path;
 	int fd;
-	char *image; /* the vDSO has no file */
+	char *image; /* in place of a file, which the vDSO lacks */
 	Elf *elf, *debug_elf;
 	Dwarf_CFI *cfi;
 	GArray *segments; /* GElf_Phdr */
 	struct symbol_table symbols;
-	GArray *functions; /* indexes into symbols, by address; made on first use */
+	GArray *functions; /* struct function, by address; made on first use */
+	unsigned lookups;
 };
 
 struct modules {
@@ -91,6 +104,37 @@ void modules__free(struct modules *modules)
 	g_free(modules);
 }
 
+static void release_file(Elf *elf)
+{
+	size_t bytes = 0;
+	char *start = elf_rawfile(elf, &bytes);
+
+	/* If libelf could not map the file, this is its copy on the heap. */
+	if (start && (uintptr_t)start % PAGE_BYTES == 0)
+		madvise(start, bytes, MADV_DONTNEED);
+}
+
+/* Pointers into the files stay valid: a page that is read again comes from the page cache. */
+static void release_pages(const struct module *module)
+{
+	if (!module->image)
+		release_file(module->elf);
+	if (module->debug_elf && module->debug_elf != module->elf)
+		release_file(module->debug_elf);
+}
+
+static void count_lookup(struct module *module)
+{
+	if (++module->lookups % LOOKUPS_PER_RELEASE == 0)
+		release_pages(module);
+}
+
+static void count_scanned(const struct module *module, size_t index)
+{
+	if ((index + 1) % SYMBOLS_PER_RELEASE == 0)
+		release_pages(module);
+}
+
 static int open_region(const struct process *process, const struct region *region)
 {
 	struct stat status;
@@ -139,11 +183,10 @@ static bool load_symbols(Elf *elf, uint32_t type, struct symbol_table *table)
 	return true;
 }
 
-static bool load(struct module *module, const struct process *process, const struct region *region)
+static void open_elf(struct module *module, const struct process *process,
+                     const struct region *region)
 {
 	size_t bytes = region->end - region->start;
-	GElf_Phdr segment;
-	GElf_Shdr header;
 
 	if (region->inode) {
 		module->fd = open_region(process, region);
@@ -153,45 +196,82 @@ static bool load(struct module *module, const struct process *process, const str
 		if (process__read(process, region->start, module->image, bytes))
 			module->elf = elf_memory(module->image, bytes);
 	}
+}
+
+/* Without a process, no separate debug file is looked for. */
+static bool load_tables(struct module *module, const struct process *process)
+{
+	GElf_Phdr segment;
+	GElf_Shdr header;
+
 	if (!is_x86_64(module->elf))
 		return false;
 	for (int i = 0; i < MAX_SEGMENTS && gelf_getphdr(module->elf, i, &segment); i++)
 		if (segment.p_type == PT_LOAD)
 			g_array_append_val(module->segments, segment);
-	module->debug_elf = find_section(module->elf, SHT_PROGBITS, ".debug_info", &header)
-	                            ? module->elf
-	                            : debug_file__open(process, module->path, module->elf);
+	if (find_section(module->elf, SHT_PROGBITS, ".debug_info", &header))
+		module->debug_elf = module->elf;
+	else if (process)
+		module->debug_elf = debug_file__open(process, module->path, module->elf);
 	if (!load_symbols(module->elf, SHT_SYMTAB, &module->symbols) &&
 	    !load_symbols(module->debug_elf, SHT_SYMTAB, &module->symbols))
 		load_symbols(module->elf, SHT_DYNSYM, &module->symbols);
 	return true;
 }
 
-struct module *modules__open(struct modules *modules, const struct process *process,
-                             const struct region *region)
+static struct module *module_new(const struct region *region)
 {
-	g_autofree char *key =
-		g_strdup_printf("%" PRIx64 ":%" PRIx64, region->device, region->inode);
-	struct module *module;
+	struct module *module = g_new0(struct module, 1);
 
-	if (!region->inode && strcmp(region->name, "[vdso]") != 0)
-		return NULL;
-	/* A module keeps its file open, so no other file can get its inode number. */
-	module = g_hash_table_lookup(modules->by_file, key);
-	if (module)
-		return module;
-	module = g_new0(struct module, 1);
 	module->fd = -1;
 	module->path = g_strdup(region->name);
 	if (g_str_has_suffix(module->path, " (deleted)"))
 		*strrchr(module->path, ' ') = 0;
 	module->segments = array_of(GElf_Phdr);
-	if (!load(module, process, region)) {
+	return module;
+}
+
+/* A module keeps its file open, so no other file can get its inode number. */
+static char *key_of(const struct region *region)
+{
+	return g_strdup_printf("%" PRIx64 ":%" PRIx64, region->device, region->inode);
+}
+
+static struct module *keep_if_valid(struct modules *modules, struct module *module,
+                                    const struct process *process, const struct region *region)
+{
+	if (!load_tables(module, process)) {
 		module_free(module);
 		return NULL;
 	}
-	g_hash_table_insert(modules->by_file, g_steal_pointer(&key), module);
+	g_hash_table_insert(modules->by_file, key_of(region), module);
 	return module;
+}
+
+struct module *modules__open(struct modules *modules, const struct process *process,
+                             const struct region *region)
+{
+	g_autofree char *key = key_of(region);
+	struct module *module;
+
+	if (!region->inode && strcmp(region->name, "[vdso]") != 0)
+		return NULL;
+	module = g_hash_table_lookup(modules->by_file, key);
+	if (module)
+		return module;
+	module = module_new(region);
+	open_elf(module, process, region);
+	return keep_if_valid(modules, module, process, region);
+}
+
+struct module *modules__add_image(struct modules *modules, const struct region *region,
+                                  const void *image, size_t bytes)
+{
+	struct module *module = module_new(region);
+
+	module->image = g_memdup2(image, bytes);
+	module->elf = elf_memory(module->image, bytes);
+	return keep_if_valid(modules, module, NULL, region);
 }
 
 const char *module__path(const struct module *module)
@@ -211,6 +291,7 @@ Elf *module__debug_elf(const struct module *module)
 
 Dwarf_CFI *module__cfi(struct module *module)
 {
+	count_lookup(module);
 	if (!module->cfi)
 		module->cfi = dwarf_getcfi_elf(module->elf);
 	return module->cfi;
@@ -252,11 +333,13 @@ static const char *name_of(const struct symbol_table *table, size_t index)
 	return elf_strptr(table->elf, table->names_section, table->entries[index].st_name);
 }
 
-static bool search(const struct symbol_table *table, const char *name, struct symbol *symbol)
+static bool search(const struct module *module, const struct symbol_table *table, const char *name,
+                   struct symbol *symbol)
 {
 	for (size_t i = 0; i < table->count; i++) {
 		const Elf64_Sym *entry = &table->entries[i];
 
+		count_scanned(module, i);
 		/* An indirect function's symbol is its resolver. */
 		if (entry->st_shndx != SHN_UNDEF &&
 		    ELF64_ST_TYPE(entry->st_info) != STT_GNU_IFUNC &&
@@ -273,31 +356,53 @@ bool module__find_symbol(const struct module *module, const char *name, struct s
 	struct symbol_table table;
 
 	/* Never the debug file's table: a probe must not be placed on the word of another file. */
-	return (load_symbols(module->elf, SHT_DYNSYM, &table) && search(&table, name, symbol)) ||
-	       (load_symbols(module->elf, SHT_SYMTAB, &table) && search(&table, name, symbol));
+	return (load_symbols(module->elf, SHT_DYNSYM, &table) &&
+	        search(module, &table, name, symbol)) ||
+	       (load_symbols(module->elf, SHT_SYMTAB, &table) &&
+	        search(module, &table, name, symbol));
 }
 
-/* Of aliases, the last wins: the shortest name, such as strdup for __GI___strdup. */
-static int compare_functions(const void *left, const void *right, void *context)
+static int compare_functions(const void *left, const void *right)
 {
-	const struct symbol_table *table = context;
-	uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+	const struct function *a = left, *b = right;
 
-	if (table->entries[a].st_value != table->entries[b].st_value)
-		return COMPARE(table->entries[a].st_value, table->entries[b].st_value);
-	return COMPARE(strnlen(name_of(table, b) ?: "", 64), strnlen(name_of(table, a) ?: "", 64));
+	return COMPARE(a->address, b->address) ?: COMPARE(a->index, b->index);
 }
 
 static void index_functions(struct module *module)
 {
 	const struct symbol_table *table = &module->symbols;
 
-	module->functions = array_of(uint32_t);
-	for (uint32_t i = 0; i < MIN(table->count, UINT32_MAX); i++)
-		if (ELF64_ST_TYPE(table->entries[i].st_info) == STT_FUNC &&
-		    table->entries[i].st_shndx != SHN_UNDEF && table->entries[i].st_size)
-			g_array_append_val(module->functions, i);
-	g_array_sort_with_data(module->functions, compare_functions, &module->symbols);
+	module->functions = array_of(struct function);
+	for (uint32_t i = 0; i < MIN(table->count, UINT32_MAX); i++) {
+		const Elf64_Sym *entry = &table->entries[i];
+
+		count_scanned(module, i);
+		if (ELF64_ST_TYPE(entry->st_info) == STT_FUNC && entry->st_shndx != SHN_UNDEF &&
+		    entry->st_size)
+			g_array_append_vals(module->functions,
+			                    &(struct function){entry->st_value, i}, 1);
+	}
+	g_array_sort(module->functions, compare_functions);
+}
+
+static size_t name_length(const struct symbol_table *table, size_t index)
+{
+	return strnlen(name_of(table, index) ?: "", 64);
+}
+
+/* Such as strdup for __GI___strdup. last is the last of the functions at one address. */
+static uint32_t shortest_alias(const struct module *module, size_t last)
+{
+	const struct function *functions = (const struct function *)module->functions->data;
+	uint32_t best = functions[last].index;
+
+	for (size_t i = last;
+	     i-- && last - i < MAX_ALIASES && functions[i].address == functions[last].address;)
+		if (name_length(&module->symbols, functions[i].index) <
+		    name_length(&module->symbols, best))
+			best = functions[i].index;
+	return best;
 }
 
 const char *module__function_at(struct module *module, uint64_t address, struct symbol *extent)
@@ -306,19 +411,20 @@ const char *module__function_at(struct module *module, uint64_t address, struct 
 	size_t low = 0, high;
 	uint32_t found;
 
+	count_lookup(module);
 	if (!module->functions)
 		index_functions(module);
 	for (high = module->functions->len; low < high;) {
 		size_t middle = (low + high) / 2;
 
-		if (entries[g_array_index(module->functions, uint32_t, middle)].st_value <= address)
+		if (g_array_index(module->functions, struct function, middle).address <= address)
 			low = middle + 1;
 		else
 			high = middle;
 	}
 	if (!low)
 		return NULL;
-	found = g_array_index(module->functions, uint32_t, low - 1);
+	found = shortest_alias(module, low - 1);
 	/* In a stripped file, the nearest symbol is often another function's. */
 	if (address - entries[found].st_value >= entries[found].st_size)
 		return NULL;

@@ -20,6 +20,9 @@ void modules__free(struct modules *modules);
 /* Returns the module behind a region, or NULL if that is no readable ELF file. */
 struct module *modules__open(struct modules *modules, const struct process *process,
                              const struct region *region);
+/* Makes the module of a region from a copy of these bytes. modules__open() then returns it too. */
+struct module *modules__add_image(struct modules *modules, const struct region *region,
+                                  const void *image, size_t bytes);
 
 const char *module__path(const struct module *module);
 int module__fd(const struct module *module);

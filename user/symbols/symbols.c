@@ -3,28 +3,42 @@
 #include <dwarf.h>
 #include <gelf.h>
 #include <libiberty/demangle.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
+#include "symbols/dwarf_lines.h"
 
 #define MAX_NAME_BYTES 512
 /* libdw inflates compressed sections whole, into our memory. */
 #define MAX_INFLATED_BYTES (48 << 20)
 #define MAX_INLINED        32
 
-struct symbols {
-	GHashTable *dwarves; /* struct module to Dwarf, which may be NULL */
+struct debug_info {
+	Elf *elf;
+	Dwarf *dwarf;      /* NULL if there is none that can be read */
+	GHashTable *lines; /* a unit's offset to its struct dwarf_lines */
 };
 
-static void end_dwarf(void *dwarf)
+struct symbols {
+	GHashTable *by_module; /* struct module to struct debug_info */
+};
+
+static void free_debug_info(void *pointer)
 {
-	dwarf_end(dwarf);
+	struct debug_info *info = pointer;
+
+	dwarf_end(info->dwarf);
+	g_hash_table_unref(info->lines);
+	g_free(info);
 }
 
 struct symbols *symbols__new(void)
 {
 	struct symbols *symbols = g_new0(struct symbols, 1);
 
-	symbols->dwarves = g_hash_table_new_full(NULL, NULL, NULL, end_dwarf);
+	symbols->by_module = g_hash_table_new_full(NULL, NULL, NULL, free_debug_info);
 	return symbols;
 }
 
@@ -32,7 +46,7 @@ void symbols__free(struct symbols *symbols)
 {
 	if (!symbols)
 		return;
-	g_hash_table_unref(symbols->dwarves);
+	g_hash_table_unref(symbols->by_module);
 	g_free(symbols);
 }
 
@@ -61,16 +75,39 @@ static bool is_safe_to_load(Elf *elf)
 	return inflated_bytes < MAX_INFLATED_BYTES;
 }
 
-static Dwarf *dwarf_of(struct symbols *symbols, struct module *module)
+/*
+ * CPython is linked as one unit, whose line table takes libdw 70 MB to read. Its C lines would add
+ * little, since the Python frames say what it is doing.
+ */
+static bool is_interpreter(const struct module *module)
 {
-	Elf *elf = module__debug_elf(module);
-	void *dwarf = NULL;
+	const char *name = text__basename(module__path(module));
 
-	if (elf && !g_hash_table_lookup_extended(symbols->dwarves, module, NULL, &dwarf)) {
-		dwarf = is_safe_to_load(elf) ? dwarf_begin_elf(elf, DWARF_C_READ, NULL) : NULL;
-		g_hash_table_insert(symbols->dwarves, module, dwarf);
-	}
-	return dwarf;
+	return g_pattern_match_simple("python3*", name) ||
+	       g_pattern_match_simple("libpython3*", name);
+}
+
+static struct debug_info *debug_info_of(struct symbols *symbols, struct module *module)
+{
+	struct debug_info *info = g_hash_table_lookup(symbols->by_module, module);
+
+	if (info)
+		return info;
+	info = g_new0(struct debug_info, 1);
+	info->elf = module__debug_elf(module);
+	info->lines = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)dwarf_lines__free);
+	if (info->elf && !is_interpreter(module) && is_safe_to_load(info->elf))
+		info->dwarf = dwarf_begin_elf(info->elf, DWARF_C_READ, NULL);
+	g_hash_table_insert(symbols->by_module, module, info);
+	return info;
+}
+
+/* libdw frees nothing before the end of the Dwarf, and a new one costs little. */
+static void drop_libdw_caches(struct debug_info *info)
+{
+	dwarf_end(info->dwarf);
+	malloc_trim(0);
+	info->dwarf = dwarf_begin_elf(info->elf, DWARF_C_READ, NULL);
 }
 
 static void append_demangled(const char *piece, size_t length, void *name)
@@ -110,17 +147,6 @@ static bool find_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *unit)
 	return false;
 }
 
-static const char *full_path(Dwarf_Die *unit, const char *file)
-{
-	Dwarf_Attribute attribute;
-	const char *folder = dwarf_formstring(dwarf_attr(unit, DW_AT_comp_dir, &attribute));
-	g_autofree char *path = NULL;
-
-	if (file && file[0] != '/' && folder && folder[0] == '/')
-		path = g_canonicalize_filename(file, folder);
-	return g_intern_string(path ?: file);
-}
-
 static const char *name_of_die(Dwarf_Die *die)
 {
 	Dwarf_Attribute attribute;
@@ -131,16 +157,14 @@ static const char *name_of_die(Dwarf_Die *die)
 }
 
 /* Moves frame's file and line to where an inlined function was called. */
-static void move_to_call(Dwarf_Die *unit, Dwarf_Die *inlined, struct frame *frame)
+static void move_to_call(const struct dwarf_lines *lines, Dwarf_Die *inlined, struct frame *frame)
 {
 	Dwarf_Word file = 0, line = 0;
 	Dwarf_Attribute attribute;
-	Dwarf_Files *files;
 
 	frame->file = NULL;
-	if (!dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &file) &&
-	    !dwarf_getsrcfiles(unit, &files, NULL))
-		frame->file = full_path(unit, dwarf_filesrc(files, file, NULL, NULL));
+	if (!dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &file))
+		frame->file = dwarf_lines__file(lines, file);
 	dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
 	frame->line = frame->file ? (int)MIN(line, INT32_MAX) : 0;
 }
@@ -168,25 +192,41 @@ static bool find_inlined(Dwarf_Die *scope, uint64_t address, GArray *inlined, in
 }
 
 /* Appends the inlined frames, and leaves the outer function's file and line in frame. */
-static void add_debug_frames(Dwarf *dwarf, struct frame *frame, GArray *frames)
+static void add_inlined_frames(Dwarf_Die *unit, const struct dwarf_lines *lines,
+                               struct frame *frame, GArray *frames)
 {
 	g_autoptr(GArray) inlined = array_of(Dwarf_Die);
-	Dwarf_Die unit;
-	Dwarf_Line *line = find_unit(dwarf, frame->address, &unit)
-	                           ? dwarf_getsrc_die(&unit, frame->address)
-	                           : NULL;
 
-	if (!line || dwarf_lineno(line, &frame->line))
-		return;
-	frame->file = full_path(&unit, dwarf_linesrc(line, NULL, NULL));
-	find_inlined(&unit, frame->address, inlined, 0);
+	find_inlined(unit, frame->address, inlined, 0);
 	for (size_t i = inlined->len; i--;) {
 		Dwarf_Die *die = &g_array_index(inlined, Dwarf_Die, i);
 
 		frame->function = name_of_die(die);
 		g_array_append_val(frames, *frame);
-		move_to_call(&unit, die, frame);
+		move_to_call(lines, die, frame);
 	}
+}
+
+static void add_debug_frames(struct debug_info *info, struct frame *frame, GArray *frames)
+{
+	struct dwarf_lines *lines;
+	bool is_new_unit;
+	Dwarf_Die unit;
+	void *key;
+
+	if (!info->dwarf || !find_unit(info->dwarf, frame->address, &unit))
+		return;
+	key = GSIZE_TO_POINTER(dwarf_dieoffset(&unit));
+	lines = g_hash_table_lookup(info->lines, key);
+	is_new_unit = !lines;
+	if (is_new_unit) {
+		lines = dwarf_lines__copy(&unit);
+		g_hash_table_insert(info->lines, key, lines);
+	}
+	if (dwarf_lines__find(lines, frame->address, &frame->file, &frame->line))
+		add_inlined_frames(&unit, lines, frame, frames);
+	if (is_new_unit)
+		drop_libdw_caches(info);
 }
 
 GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t address)
@@ -195,11 +235,8 @@ GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t
 	struct frame frame = {.address = address};
 
 	if (module) {
-		Dwarf *dwarf = dwarf_of(symbols, module);
-
 		frame.module = g_intern_string(module__path(module));
-		if (dwarf)
-			add_debug_frames(dwarf, &frame, frames);
+		add_debug_frames(debug_info_of(symbols, module), &frame, frames);
 		frame.function = symbols__readable_name(module__function_at(module, address, NULL));
 	}
 	return g_array_append_val(frames, frame);
