@@ -3,7 +3,9 @@
 import re
 import sqlite3
 import struct
+import subprocess
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -15,6 +17,32 @@ def recording():
     database = sqlite3.connect(f"file:{FIXTURE}?immutable=1", uri=True)
     samples = [zlib.decompress(data) for (data,) in database.execute("SELECT data FROM samples")]
     return [FIXTURE.read_bytes(), samples[-1], b"\n".join(samples[::-3][::-1])]
+
+
+ALLOCATOR = """
+void *more(unsigned long);
+static inline void *inner(unsigned long n) { char *p = more(n); *p = 1; return p; }
+void *malloc(unsigned long n) { return inner(n + 8); }
+void *_Znwm(unsigned long n) { return n ? inner(n) : 0; }
+void *alias(unsigned long) __attribute__((alias("malloc")));
+"""
+
+
+def elf():
+    small = ["-O2", "-shared", "-fPIC", "-nostdlib", "-Wl,-z,noseparate-code,-z,norelro"]
+    builds = [
+        ["cc", "-gdwarf-5"],
+        ["cc", "-gdwarf-4", "-gz"],
+        ["cc", "-s", "-fno-asynchronous-unwind-tables"],
+        ["clang", "-g"],
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "seed.so")
+        for build in builds:
+            subprocess.run(
+                [*build, *small, "-xc", "-", "-o", out], input=ALLOCATOR.encode(), check=True
+            )
+            yield out.read_bytes()
 
 
 def heap():
