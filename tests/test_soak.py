@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from fleet import matching
 from harness import PROGRAMS, Tracer, run_memtrace, wait_until
-from overhead import memory_mib
+from meter import Meter
 
 IS_FULL = bool(os.environ.get("MEMTRACE_SOAK"))
 # For each of the four cases.
@@ -43,7 +43,7 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
         time.sleep(2)
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
         descriptors = min((open_files(node.pid) for _ in range(20)), key=len)
-        levels = memory_mib(node.pid), len(descriptors), entries
+        levels = Meter(node.pid).pss_mib(), len(descriptors), entries
         processes = sum(name.endswith("/statm") for name in descriptors)
         time.sleep(2)
         wakes = len(node.logged("probes_on", pid=parent.pid))
