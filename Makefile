@@ -41,8 +41,9 @@ TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(p
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.cpp) \
 	    $(shell find user -name "*.[ch]")
 
-.PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized soak fuzz \
-	fuzzers lint lint-c lint-rest format acceptance overhead overhead-ranks bench bench-agent clean
+.PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized \
+	test-shipped soak fuzz fuzzers lint lint-c lint-rest format acceptance overhead \
+	overhead-ranks bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -132,29 +133,34 @@ PYTEST = $(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $
 	 $(VENV)/python -B -m pytest
 SIDE_BY_SIDE := -n 5 --dist worksteal
 EMULATED     := tests/test_old_kernel.py
-
 # Emulation takes every CPU, so those tests do not run beside the others.
+WITH_EMULATED = $(PYTEST) -n 2 $(EMULATED); status=$$?; \
+		$(PYTEST) $(SIDE_BY_SIDE) --ignore=$(EMULATED) $(1) && exit $$status
+
 test:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,static)
 ifdef TESTS
 	$(PYTEST) $(SIDE_BY_SIDE) $(TESTS)
 else
-	$(PYTEST) -n 2 $(EMULATED); status=$$?; \
-		$(PYTEST) $(SIDE_BY_SIDE) --ignore=$(EMULATED) && exit $$status
+	$(call WITH_EMULATED,)
 endif
 
+# CI runs these two, which between them have every test.
 test-sanitized:
-	$(MAKE) test BUILD=$(BUILD)/sanitized SANITIZE=1 \
-		TESTS="$(or $(TESTS),--ignore=$(EMULATED) --ignore=tests/test_shipping.py \
-			--ignore=tests/test_hardening.py)"
+	$(MAKE) test BUILD=$(BUILD)/sanitized SANITIZE=1 TESTS="-m 'not shipped' $(TESTS)"
+
+test-shipped:
+	tools/setup test
+	$(MAKE) -j$$(nproc) all test-programs static
+	$(call WITH_EMULATED,-m shipped)
 
 test-long:
 	tools/setup test
 	$(VENV)/pip install -q transformers accelerate
 	$(MAKE) -j$$(nproc) all test-programs
 	$(call PYTEST,MEMTRACE_LONG=1) -rP tests/test_long.py tests/test_post_mortem.py \
-		tests/test_recording.py
+		tests/test_recording.py $(EMULATED)
 
 soak:
 	tools/setup test

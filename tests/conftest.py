@@ -4,9 +4,26 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import sanitizers
 from cgroups import Cgroup, own_folder
 from fleet import Agent
 from harness import BUILD, Child, Tracer
+
+
+def pytest_configure():
+    sanitizers.configure()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(call):
+    """Fail a test if any process that has its stderr wrote a sanitizer's report there."""
+    report = yield
+    written = "".join(
+        text for name, text in report.sections if name.endswith(f"stderr {call.when}")
+    )
+    if not report.failed and (found := sanitizers.find_report(written)):
+        report.outcome, report.longrepr = "failed", found
+    return report
 
 
 def pytest_collection_modifyitems(items):
@@ -38,7 +55,10 @@ def start(children):
 
 @pytest.fixture
 def trace(children, tmp_path):
-    """Attach to a target, and wait for the first report: by then the probes are in place."""
+    """Attach to a target, and wait for the first report: by then the probes are in place.
+
+    Give a `truth` from truth.py wherever it is known, so that no wrong report goes unnoticed.
+    """
 
     def trace(target, *args, **options):
         children.append(Tracer(target.pid, *args, cwd=tmp_path, **options))

@@ -10,6 +10,8 @@ import threading
 import time
 from pathlib import Path
 
+import sanitizers
+
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("MEMTRACE_BUILD", ROOT / "build"))
 CACHE = Path(os.environ.get("MEMTRACE_CACHE", Path.home() / ".cache/memtrace"))
@@ -19,6 +21,7 @@ JOBS = ROOT / "tests/jobs"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 # It only keeps a broken test from hanging. No test asserts how fast anything is.
 PATIENCE_S = int(os.environ.get("MEMTRACE_PATIENCE_S", 120))
+AFTER_VERDICT_S = 25
 
 
 def marked_line(path, mark="culprit"):
@@ -50,7 +53,9 @@ def patched_bytes(pid, library="/libc.so"):
 
 def run_memtrace(*args, prefix=(), **options):
     command = [*prefix, MEMTRACE, *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, **options)
+    assert not (found := sanitizers.find_report(result.stderr)), found
+    return result
 
 
 def replay(path, *args, **options):
@@ -115,9 +120,9 @@ class Child:
 
 
 class Tracer(Child):
-    def __init__(self, pid, *args, **options):
+    def __init__(self, pid, *args, truth=None, **options):
         super().__init__([MEMTRACE, "-p", pid, "--json", *args, "0.5"], **options)
-        self.reports = []
+        self.reports, self.truth = [], truth
 
     def next_report(self):
         line = self.read()
@@ -128,6 +133,12 @@ class Tracer(Child):
             explained = sum(f["bytes_per_s"] for f in findings if f["kind"] != "file-cache")
             rest = resource["growth_bytes_per_s"] - resource["unexplained_bytes_per_s"]
             assert abs(explained - rest) <= len(findings) + 1, "the numbers do not add up"
+        if self.truth:
+            try:
+                self.truth.check(report)
+            except AssertionError as error:
+                error.add_note(summary(report))
+                raise
         self.reports.append(report)
         return report
 
@@ -139,6 +150,13 @@ class Tracer(Child):
     def until_explained(self, observed_s=0):
         return self.until(
             lambda r: r["findings"] and not r["waiting_for"] and r["observed_s"] >= observed_s
+        )
+
+    def until_long_decided(self):
+        """Go on well past the first verdict, since a later report can still be wrong."""
+        decided_s = self.until(lambda r: r["verdict"] != "undecided")["elapsed_s"]
+        return self.until(
+            lambda r: r["verdict"] != "undecided" and r["elapsed_s"] > decided_s + AFTER_VERDICT_S
         )
 
     def final(self):

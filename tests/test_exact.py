@@ -72,7 +72,7 @@ def test_bytes_and_counts_per_stack(start, trace, program, sites, links):
             found[site][0] += stack["bytes"]
             found[site][1] += stack["count"]
     assert found == {name: [CALLS * size, CALLS * n] for name, (size, n, _) in sites.items()}
-    assert report["dropped"] == {"blocks": 0, "stacks": 0, "processes": 0}
+    assert report["dropped"] == {"blocks": 0, "stacks": 0, "processes": 0, "reports": 0}
 
 
 @pytest.mark.core

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from harness import BUILD, ROOT
 
+pytestmark = pytest.mark.shipped
+
 
 def read(tool, *args):
     return subprocess.check_output([tool, *args], text=True, cwd=ROOT)

@@ -1,10 +1,9 @@
 """The target is left as it was found."""
 
-import json
+import os
 import re
 import signal
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -18,22 +17,14 @@ LASTING_PROBES = 3
     "links", ["session", "multi", pytest.param("perf", marks=pytest.mark.core)]
 )
 def test_sigkill_in_mid_window_leaves_no_probe(start, trace, links):
-    def kill_in_a_window():
-        """The first window may pass between two looks, and the next is a minute away."""
-        # Under emulation the trial of the heap's probes can use up the whole reserve.
-        tracer = trace(target, "--links", links, "--overhead", 100)
-        tracer.until(lambda report: report["elapsed_s"] > 2)
-        while not (is_open := target.patched_bytes() > LASTING_PROBES + 4):
-            assert tracer.is_running()
-            if any(json.loads(line)["elapsed_s"] > 30 for line in tracer.said()):
-                break
-            time.sleep(0.05)
-        tracer.kill()
-        return is_open
-
     # Few blocks, or the censuses of a crowded guest would be too rare to ask for a window.
     target = start(PROGRAMS / "leaker", 30000, 30, "busy")
-    wait_until(kill_in_a_window, "a window")
+    # Under emulation the trial of the heap's probes can use up the whole reserve.
+    budget = ["--overhead", 100] if os.environ.get("MEMTRACE_GUEST") else []
+    tracer = trace(target, "--links", links, *budget)
+    tracer.until(lambda report: report["elapsed_s"] > 2)
+    wait_until(lambda: target.patched_bytes() > LASTING_PROBES + 4, "a window")
+    tracer.kill()
     wait_until(lambda: target.patched_bytes() == 0, "the breakpoints to go")
     assert target.patched_bytes("/ld-linux") == 0
     assert target.is_running()

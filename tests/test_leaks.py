@@ -5,9 +5,14 @@ import time
 
 import pytest
 from harness import PATIENCE_S, PROGRAMS, ROOT, host_of, marked_line, summary
+from truth import Bounded, Leak
 
 LEAKER = PROGRAMS / "leaker"
 SOURCE = ROOT / "tests/programs/leaker.c"
+
+
+def leak_of(bytes_per_s):
+    return Leak((marked_line(SOURCE),), bytes_per_s)
 
 
 def check_leak(report, bytes_per_s):
@@ -22,41 +27,43 @@ def check_leak(report, bytes_per_s):
 
 @pytest.mark.core
 def test_a_leak_among_transient_blocks_of_its_size(start, trace):
-    report = trace(start(LEAKER, 3000, 300, "busy")).until_explained()
+    report = trace(start(LEAKER, 3000, 300, "busy"), truth=leak_of(900_000)).until_explained()
     assert check_leak(report, 900_000)["estimated"]
     assert report["overhead"]["windows"] >= 1
 
 
 def test_a_leak_in_a_thread_arena(start, trace):
-    check_leak(trace(start(LEAKER, 20000, 400, "busy", "thread")).until_explained(), 8e6)
+    tracer = trace(start(LEAKER, 20000, 400, "busy", "thread"), truth=leak_of(8e6))
+    check_leak(tracer.until_explained(), 8e6)
 
 
 def test_blocks_of_ever_different_sizes(start, trace):
-    check_leak(trace(start(LEAKER, 20000, 200, "busy", "varied")).until_explained(), 4e6)
+    tracer = trace(start(LEAKER, 20000, 200, "busy", "varied"), truth=leak_of(4e6))
+    check_leak(tracer.until_explained(), 4e6)
 
 
 def test_blocks_with_a_mapping_each(start, trace):
-    report = trace(start(LEAKER, 1 << 20, 5)).until_explained()
+    report = trace(start(LEAKER, 1 << 20, 5), truth=leak_of(5 << 20)).until_explained()
     assert check_leak(report, 5 << 20)["space"] == "mapping"
 
 
 def test_a_quiet_program_needs_no_window(start, trace):
-    report = trace(start(LEAKER, 10000, 10)).until_explained()
+    report = trace(start(LEAKER, 10000, 10), truth=leak_of(100_000)).until_explained()
     assert not check_leak(report, 100_000)["estimated"]
     assert report["overhead"]["windows"] == 0
 
 
 def test_a_full_ring_is_steady(start, trace):
-    tracer = trace(start(LEAKER, 10000, 30, "ring"))
+    tracer = trace(start(LEAKER, 10000, 30, "ring"), truth=Bounded())
     assert "waiting" in tracer.reports[0]["waiting_for"]
-    report = tracer.until(lambda r: r["verdict"] != "undecided")
+    report = tracer.until_long_decided()
     assert (report["verdict"], report["findings"]) == ("steady", [])
     assert host_of(report)["seconds_to_limit"] is None
 
 
 def test_a_target_under_seccomp_survives(start, trace):
     target = start(LEAKER, 3000, 300, "busy", "seccomp")
-    report = trace(target).until(lambda r: r["findings"] or r["notes"])
+    report = trace(target, truth=leak_of(900_000)).until(lambda r: r["findings"] or r["notes"])
     assert target.is_running()
     if report["notes"]:
         assert "seccomp" in report["notes"][0]
@@ -66,7 +73,7 @@ def test_a_target_under_seccomp_survives(start, trace):
 
 def test_time_to_a_cgroup_limit(start, trace, limited):
     target = start(*limited(200 << 20), LEAKER, 50000, 120)
-    tracer = trace(target)
+    tracer = trace(target, truth=leak_of(6e6))
     host = host_of(tracer.until(lambda r: r["verdict"] == "growing"))
     predicted_at = time.monotonic()
     assert (host["limit_bytes"], host["limit_kind"]) == (200 << 20, "cgroup")

@@ -10,6 +10,8 @@ import subprocess
 import pytest
 from harness import BUILD, PROGRAMS, ROOT, Child, marked_line, run_memtrace
 
+pytestmark = pytest.mark.shipped
+
 
 def make(*args):
     subprocess.run(

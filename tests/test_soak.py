@@ -27,6 +27,7 @@ def open_files(pid):
     return names
 
 
+@pytest.mark.shipped  # ASan holds on to freed memory
 def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
     def settled():
         wait_until(
