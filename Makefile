@@ -134,8 +134,8 @@ PYTEST = $(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $
 SIDE_BY_SIDE := -n 5 --dist worksteal
 EMULATED     := tests/test_old_kernel.py
 # Emulation takes every CPU, so those tests do not run beside the others.
-WITH_EMULATED = $(PYTEST) -n 2 $(EMULATED); status=$$?; \
-		$(PYTEST) $(SIDE_BY_SIDE) --ignore=$(EMULATED) $(1) && exit $$status
+WITH_EMULATED = $(call PYTEST,) -n 2 $(EMULATED); status=$$?; \
+		$(call PYTEST,) $(SIDE_BY_SIDE) --ignore=$(EMULATED) $(1) && exit $$status
 
 test:
 	tools/setup test
