@@ -41,9 +41,9 @@ TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(p
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.cpp) \
 	    $(shell find user -name "*.[ch]")
 
-.PHONY: all static install deb test-programs demo test test-long test-gpu test-sanitized \
-	test-shipped soak fuzz fuzzers lint lint-c lint-rest format acceptance overhead \
-	overhead-ranks bench bench-agent clean
+.PHONY: all static install deb test-programs demo test test-quick test-long test-gpu \
+	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format acceptance \
+	overhead overhead-ranks bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -145,6 +145,13 @@ ifdef TESTS
 else
 	$(call WITH_EMULATED,)
 endif
+
+# The unit tests and the corpus, without root.
+test-quick:
+	test -x $(VENV)/pytest || tools/setup test
+	$(MAKE) -j$$(nproc) all $(UNIT)
+	MEMTRACE_BUILD=$(abspath $(BUILD)) $(VENV)/python -B -m pytest -q -n 2 --dist worksteal \
+		tests/test_units.py tests/test_corpus.py
 
 # CI runs these two, which between them have every test.
 test-sanitized:

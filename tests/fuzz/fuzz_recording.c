@@ -12,8 +12,7 @@
 
 static void show(const GPtrArray *history)
 {
-	struct output_opts opts = {
-		.is_final = true, .top = 5, .ending = "", .links = "", .history = history};
+	struct output_opts opts = {.is_final = true, .top = 5, .ending = "", .links = ""};
 	static FILE *out;
 	struct report *report;
 

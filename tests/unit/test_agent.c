@@ -89,7 +89,7 @@ TEST(rules_narrow_the_jobs_down)
 }
 
 /* Returns the share of a day for which a job that is always steady has probes. */
-static double awake_share(bool is_stirring, double tooth_bytes)
+static double awake_share(bool is_creeping, double tooth_bytes)
 {
 	struct sample *sample = sample__new(0);
 	struct report *report = report__new(sample);
@@ -97,7 +97,7 @@ static double awake_share(bool is_stirring, double tooth_bytes)
 	int awake = 0;
 
 	report->verdict = VERDICT_STEADY;
-	g_array_append_vals(report->resources, &(struct resource){.is_stirring = is_stirring}, 1);
+	g_array_append_vals(report->resources, &(struct resource){.is_creeping = is_creeping}, 1);
 	for (int second = 1; second <= 86400; second++) {
 		sample->host_bytes = (int64_t)(1e9 + tooth_bytes * g_random_double());
 		idle_policy__decide(&rest, report, second);

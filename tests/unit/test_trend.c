@@ -5,6 +5,8 @@
 
 #define ROUNDS 200
 
+static const struct trend_opts opts = {.resolution_bytes = 128 * KIB, .sure_span_s = 9};
+
 struct shape {
 	double bytes_per_s;
 	double step_s; /* the growth comes all at once, this often */
@@ -41,9 +43,9 @@ static struct trend observe(struct shape shape, double seconds, int *alarms)
 		              g_random_double_range(0.75, 1.25);
 		if (!alarms && point.at_s < seconds)
 			continue;
-		trend = trend__find((struct point *)points->data, points->len, 128 * KIB);
+		trend = trend__estimate(points, &opts);
 		if (alarms)
-			*alarms += trend.is_rising && trend.span_s >= TREND_LEAST_SPAN_S;
+			*alarms += trend.is_sure;
 	}
 	return trend;
 }
@@ -85,7 +87,7 @@ TEST(slow_growth_is_found_in_minutes)
 		check_rate((struct shape){3e3, .noise_bytes = 200e3}, 600, 0.15);
 }
 
-TEST(noise_and_short_cycles_never_rise)
+TEST(noise_and_short_cycles_rise_in_under_1_of_10000_looks)
 {
 	int alarms = 0;
 
@@ -95,7 +97,8 @@ TEST(noise_and_short_cycles_never_rise)
 		                       .tooth_bytes = 300e6},
 		        40, &alarms);
 	}
-	assert_int_equal(alarms, 0);
+	/* Each round has over 120 looks. */
+	assert_in_range(alarms, 0, 120 * ROUNDS / 10000);
 }
 
 TEST(one_step_never_rises)
@@ -130,18 +133,21 @@ TEST(a_warming_cache_levels_off_and_a_leak_does_not)
 	}
 }
 
-TEST(a_bulge_weighs_by_its_length_and_not_by_its_samples)
+TEST(the_interval_holds_the_true_rate_99_times_in_100)
 {
-	struct point points[64];
-	double at_s = 0;
-	size_t count = 0;
+	int misses = 0, rounds = 10 * ROUNDS;
 
-	while (at_s < 30) {
-		points[count++] =
-			(struct point){at_s, 3e6 * at_s + (at_s > 5 && at_s < 11 ? 1e8 : 0)};
-		at_s += at_s < 12 ? 0.5 : 1;
+	for (int i = 0; i < rounds; i++) {
+		struct shape shape = {i % 2 * g_random_double_range(0, 2e6),
+		                      .tooth_s = g_random_double_range(1, 10),
+		                      .tooth_bytes = g_random_double_range(0, 1e8),
+		                      .noise_bytes = g_random_double_range(0, 3e7)};
+		struct trend trend = observe(shape, g_random_double_range(30, 600), NULL);
+
+		misses += shape.bytes_per_s < trend.low_bytes_per_s ||
+		          shape.bytes_per_s > trend.high_bytes_per_s;
 	}
-	assert_near(trend__noisy_slope(points, count, 30), 3e6, 0.01);
+	assert_in_range(misses, 0, rounds / 100);
 }
 
 /* Some points over 5 s, at uneven times of which one is near the middle. */
@@ -149,17 +155,19 @@ static struct trend glimpse(struct shape shape)
 {
 	size_t count = (size_t)g_random_int_range(3, 16);
 	double times[16] = {0, 5, g_random_double_range(1.5, 3.5)};
-	struct point points[16];
+	g_autoptr(GArray) points = array_of(struct point);
 
 	for (size_t i = 3; i < count; i++)
 		times[i] = g_random_double_range(0, 5);
 	qsort(times, count, sizeof(*times), compare_doubles);
 	for (size_t i = 0; i < count; i++)
-		points[i] = (struct point){times[i], bytes_at(&shape, times[i], 0)};
-	return trend__find_in_haste(points, count, 128 * KIB);
+		g_array_append_vals(points,
+		                    &(struct point){times[i], bytes_at(&shape, times[i], 0)}, 1);
+	return trend__estimate(
+		points, &(struct trend_opts){.resolution_bytes = 4 * MIB, .is_hurried = true});
 }
 
-TEST(in_haste_a_few_points_on_a_line_rise_and_a_step_does_not)
+TEST(in_a_hurry_a_few_points_on_a_line_rise_and_a_step_does_not)
 {
 	for (int round = 0; round < ROUNDS; round++) {
 		double rate = g_random_double_range(1e7, 1e9);
@@ -173,9 +181,10 @@ TEST(in_haste_a_few_points_on_a_line_rise_and_a_step_does_not)
 	}
 }
 
-RUN_TESTS(CASE(in_haste_a_few_points_on_a_line_rise_and_a_step_does_not),
-          CASE(a_bulge_weighs_by_its_length_and_not_by_its_samples),
-          CASE(a_warming_cache_levels_off_and_a_leak_does_not), CASE(a_line_gives_its_rate),
-          CASE(steps_give_their_mean_rate), CASE(a_rising_floor_is_found_under_a_sawtooth),
-          CASE(slow_growth_is_found_in_minutes), CASE(noise_and_short_cycles_never_rise),
-          CASE(one_step_never_rises), CASE(growth_that_has_ended_is_withdrawn))
+RUN_TESTS(CASE(a_line_gives_its_rate), CASE(steps_give_their_mean_rate),
+          CASE(a_rising_floor_is_found_under_a_sawtooth), CASE(slow_growth_is_found_in_minutes),
+          CASE(noise_and_short_cycles_rise_in_under_1_of_10000_looks), CASE(one_step_never_rises),
+          CASE(growth_that_has_ended_is_withdrawn),
+          CASE(a_warming_cache_levels_off_and_a_leak_does_not),
+          CASE(the_interval_holds_the_true_rate_99_times_in_100),
+          CASE(in_a_hurry_a_few_points_on_a_line_rise_and_a_step_does_not))

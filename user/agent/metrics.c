@@ -194,7 +194,7 @@ static void put_job(const struct page *page, const struct watched_job *watched, 
 		put(page, USED, own, (double)resource->used_bytes);
 		if (resource->limit.bytes)
 			put(page, LIMIT, own, (double)resource->limit.bytes);
-		put(page, GROWTH, own, (double)llround(resource->growth_bytes_per_s));
+		put(page, GROWTH, own, (double)llround(resource->growth.bytes_per_s));
 		put(page, UNEXPLAINED, own, (double)llround(resource->unexplained_bytes_per_s));
 		put(page, GROWING, own, resource->is_growing);
 		if (resource->seconds_to_limit)

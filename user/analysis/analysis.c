@@ -1,89 +1,74 @@
+/* The stages, each run once: timeline, accounts, blame, verdict, findings, forecast, notes. */
 #include "analysis/analysis.h"
 
 #include <math.h>
 
-#include "analysis/inquiry.h"
-#include "base/units.h"
+#include "analysis/constants.h"
+#include "analysis/ending.h"
+#include "analysis/findings.h"
+#include "analysis/forecast.h"
+#include "analysis/notes.h"
+#include "analysis/verdict.h"
 #include "model/history.h"
 
-/* A job is steady after this long without a sign of growth, or after that long with a weak one. */
-#define STEADY_S     18.0
-#define LAST_DOUBT_S 27.0
-
-static void clear_study(void *pointer)
+static void add_findings(const struct account_tree *tree, const GArray *shares,
+                         struct resource *resource, struct report *report)
 {
-	struct study *study = pointer;
+	struct findings *findings = findings__new(tree->gpu);
+	double whole_per_s = 0;
 
-	g_array_unref(study->shares);
-	g_array_unref(study->suspects);
+	/* Where the total is sure to rise, an account need not be sure by itself to explain it. */
+	array_for_each (struct share, share, shares) {
+		if (share->leaf->is_sure || tree->total.is_sure) {
+			findings__add(findings, share);
+			whole_per_s += share->kind == KIND_RETAINED ? 0 : share->bytes_per_s;
+		}
+	}
+	findings__finish(findings, LISTED_SHARE * whole_per_s, report);
+	array_for_each (struct finding, finding, report->findings)
+		resource->unexplained_bytes_per_s -=
+			finding->gpu == tree->gpu ? finding->bytes_per_s : 0;
 }
 
-static GArray *begin_studies(const struct inquiry *inquiry)
+/* Advice about a trifle would draw the eye from growth that has no explanation. */
+static void withhold_advice(const struct resource *resource, const struct report *report)
 {
-	const GArray *processes = inquiry->report->latest->processes;
-	GArray *studies = g_array_set_size(array_of(struct study), processes->len);
-
-	g_array_set_clear_func(studies, clear_study);
-	for (size_t i = 0; i < studies->len; i++) {
-		struct study *study = &g_array_index(studies, struct study, i);
-
-		study->process = &g_array_index(processes, struct process_sample, i);
-		growth__find(inquiry->history, study->process->generation, inquiry->suspect_span_s,
-		             &study->growth);
-		study->suspects = blame__suspects(inquiry->history, study->process, &study->growth,
-		                                  &inquiry->common);
-		study->shares = array_of(struct share);
-	}
-	return studies;
+	array_for_each (struct finding, finding, report->findings)
+		if (finding->gpu == resource->gpu && resource__is_mostly_unexplained(resource) &&
+		    finding->bytes_per_s < MINOR_SHARE * resource__whole_bytes_per_s(resource))
+			finding->advice = NULL;
 }
 
-/* A buffer that is filling adds its rate only until it is full. Returns 0 for never. */
-static double seconds_to_fill(double room_bytes, double bytes_per_s, double filling_per_s,
-                              double filling_bytes)
+static void add_resource(const struct timeline *timeline, int gpu, const struct urgency *urgency,
+                         struct report *report)
 {
-	double lasting_per_s = bytes_per_s - filling_per_s;
+	struct account_tree tree = accounts__measure(timeline, gpu, urgency);
+	g_autoptr(GArray) shares = blame__share_out(timeline, &tree, report->attributions);
+	struct resource resource = verdict__of_resource(timeline, &tree, shares);
 
-	if (bytes_per_s <= 0)
-		return 0;
-	if (filling_per_s * room_bytes / bytes_per_s <= filling_bytes)
-		return fmax(room_bytes / bytes_per_s, 1);
-	return lasting_per_s > SPARE_SHARE * bytes_per_s
-	               ? (room_bytes - filling_bytes) / lasting_per_s
-	               : 0;
+	resource.unexplained_bytes_per_s = resource.growth.bytes_per_s;
+	if (resource.is_growing)
+		add_findings(&tree, shares, &resource, report);
+	withhold_advice(&resource, report);
+	forecast__time_to_limit(report, &resource);
+	g_array_append_val(report->resources, resource);
+	accounts__clear(&tree);
 }
 
-static void balance(const struct report *report, struct resource *resource)
+static void add_file_cache(const struct timeline *timeline, struct report *report)
 {
-	const struct limit *tmpfs = &report->latest->tmpfs_limit;
-	double explained_per_s = 0, filling_per_s = 0, filling_bytes = 0,
-	       room_bytes = (double)resource->limit.room_bytes, tmpfs_s;
-	bool takes_cache = false;
+	struct findings *findings = findings__new(-1);
 
-	array_for_each (struct finding, finding, report->findings) {
-		if (finding->gpu != resource->gpu || finding->kind == KIND_FILE_CACHE)
-			continue;
-		explained_per_s += finding->bytes_per_s;
-		filling_per_s += finding->kind == KIND_FILLING ? finding->bytes_per_s : 0;
-		filling_bytes += finding->room_bytes;
-		takes_cache |= finding->kind == KIND_LIVE && finding->space == SPACE_TENSOR;
+	for (size_t i = 0; i < report->latest->processes->len; i++) {
+		struct leaf leaf = accounts__file_cache(timeline, i);
+
+		if (leaf.is_sure)
+			findings__add(findings,
+			              &(struct share){&leaf, sample__process_at(report->latest, i),
+			                              NULL, ACCOUNT_FILE_CACHE, KIND_FILE_CACHE,
+			                              leaf.trend.bytes_per_s, true});
 	}
-	resource->unexplained_bytes_per_s = resource->growth_bytes_per_s - explained_per_s;
-	if (!resource->is_growing || !resource->limit.bytes)
-		return;
-	/* A small leak first fills holes in the heap or the cache, or is lost in the noise. */
-	if (takes_cache && !resource->is_rising)
-		room_bytes += (double)sample__gpu(report->latest, resource->gpu)->cached_bytes;
-	resource->seconds_to_limit = seconds_to_fill(
-		room_bytes, resource->is_rising ? resource->growth_bytes_per_s : explained_per_s,
-		filling_per_s, filling_bytes);
-	tmpfs_s = tmpfs->bytes
-	                  ? seconds_to_fill((double)tmpfs->room_bytes, resource->tmpfs_bytes_per_s,
-	                                    filling_per_s, filling_bytes)
-	                  : 0;
-	if (tmpfs_s && tmpfs_s < (resource->seconds_to_limit ?: INFINITY)) {
-		resource->seconds_to_limit = tmpfs_s;
-		resource->limit = *tmpfs;
-	}
+	findings__finish(findings, 0, report);
 }
 
 static int compare_findings(const void *left, const void *right)
@@ -93,53 +78,24 @@ static int compare_findings(const void *left, const void *right)
 	return COMPARE(b->bytes_per_s, a->bytes_per_s) ?: COMPARE(a->id, b->id);
 }
 
-static void give_verdict(const struct inquiry *inquiry)
-{
-	struct report *report = inquiry->report;
-
-	array_for_each (struct resource, resource, report->resources) {
-		if (resource->is_growing) {
-			report->verdict = VERDICT_GROWING;
-			report->observed_s = fmax(report->observed_s, resource->span_s);
-		}
-	}
-	if (report->verdict == VERDICT_GROWING) {
-		wishes__explain(inquiry);
-		return;
-	}
-	report->observed_s = inquiry->observed_s;
-	if (inquiry->history->len < TREND_LEAST_POINTS && inquiry->observed_s >= STEADY_S)
-		report->waiting_for = g_strdup_printf("waiting for more samples: a trend needs %d",
-		                                      TREND_LEAST_POINTS);
-	else if (inquiry->observed_s >= (inquiry->is_suspect ? LAST_DOUBT_S : STEADY_S))
-		report->verdict = VERDICT_STEADY;
-	else if (inquiry->is_suspect)
-		report->waiting_for = g_strdup("memory has been rising; watching whether it levels "
-		                               "off or comes back down");
-	else
-		report->waiting_for = g_strdup_printf("waiting for more samples: growth shows "
-		                                      "after %.0f s, and steady needs %.0f s",
-		                                      TREND_LEAST_SPAN_S, STEADY_S);
-}
-
 struct report *analysis__run(const GPtrArray *history)
 {
-	const struct sample *first = history->pdata[0], *latest = history__latest(history);
-	struct inquiry inquiry = {.history = history,
-	                          .report = report__new(latest),
-	                          .observed_s = latest->at_s - first->at_s};
+	struct report *report = report__new(history__latest(history));
+	struct urgency urgency = {forecast__is_near_limit(history),
+	                          ending__has_run_out(report->latest)};
+	struct timeline timeline;
 
-	ending__set_pace(&inquiry);
-	growth__find(history, 0, inquiry.suspect_span_s, &inquiry.common);
-	inquiry.studies = begin_studies(&inquiry);
-	host__examine(&inquiry);
-	gpu__examine(&inquiry);
-	g_array_sort(inquiry.report->findings, compare_findings);
-	array_for_each (struct resource, resource, inquiry.report->resources)
-		balance(inquiry.report, resource);
-	give_verdict(&inquiry);
-	ending__explain(&inquiry);
-	notes__add(&inquiry);
-	g_array_unref(inquiry.studies);
-	return inquiry.report;
+	report->history = history;
+	report->is_near_limit = urgency.is_near_limit;
+	timeline__init(&timeline, history, urgency.has_run_out);
+	add_resource(&timeline, -1, &urgency, report);
+	array_for_each (struct gpu_sample, gpu, report->latest->gpus)
+		add_resource(&timeline, gpu->index, &urgency, report);
+	add_file_cache(&timeline, report);
+	g_array_sort(report->findings, compare_findings);
+	verdict__of_job(&timeline, report);
+	ending__explain(report);
+	notes__add(&timeline, report);
+	timeline__clear(&timeline);
+	return report;
 }

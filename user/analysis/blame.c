@@ -2,126 +2,28 @@
 
 #include <math.h>
 
-#include "model/history.h"
+#include "analysis/constants.h"
+#include "analysis/suspects.h"
 
-/* A stack is blamed for no more than this many times the rate at which it was seen to keep memory.
- */
-#define MOST_STRETCH 3.0
-/* If blocks that have not changed cover this much of the growth, those that have are left out. */
-#define UNCHANGED_COVER 0.6
-/* What is held for less may be transient. A mapping that is being replaced is often there twice. */
-#define FLOOR_S        0.25
-#define MAPPED_FLOOR_S 3.0
-
-struct floor {
-	double at_s, bytes;
-	const struct stack_usage *usage; /* NULL if it held nothing */
+struct blame {
+	const struct timeline *timeline;
+	const struct account_tree *tree;
+	struct attribution *attributions;
+	size_t process_count;
+	GArray *shares;
+	GHashTable *blamed; /* struct stack_usage to the rate that it answers for so far */
 };
 
-/* The least that a stack held for a while, which ended age_s ago, or when the process was new. */
-static struct floor floor_before(const GPtrArray *history, uint32_t generation,
-                                 const struct stack_usage *like, double while_s, double age_s)
+static const struct process_sample *process_at(const struct blame *blame, size_t index)
 {
-	double now = history__latest(history)->at_s;
-
-	struct floor floor = {.at_s = INFINITY};
-
-	for (size_t i = history->len; i--;) {
-		const struct sample *sample = history->pdata[i];
-		const struct process_sample *process = sample__process(sample, generation);
-		const struct stack_usage *usage =
-			process ? stack_usages__find(process->tracked, like) : NULL;
-		double bytes = usage ? (double)usage->bytes : 0;
-
-		if (!process)
-			break;
-		if (now - floor.at_s < age_s)
-			floor = (struct floor){sample->at_s, bytes, usage};
-		else if (bytes < floor.bytes)
-			floor = (struct floor){floor.at_s, bytes, usage};
-		if (floor.at_s - sample->at_s >= while_s)
-			break;
-	}
-	return floor;
+	return sample__process_at(blame->timeline->latest, index);
 }
 
-/* The rise that a holding may be part of. Some accounts have no total of their own. */
-static const struct trend *trend_over(const struct stack_usage *usage, const struct growth *growth,
-                                      const struct growth *common)
+static double *blamed_per_s(const struct blame *blame, const struct stack_usage *usage)
 {
-	const struct trend *own = &growth->accounts[usage->account].trend;
-
-	if (usage->account == ACCOUNT_SHARED)
-		return &common->accounts[ACCOUNT_SHARED].trend;
-	if (usage->account == ACCOUNT_FOREIGN)
-		return &growth->accounts[ACCOUNT_ANONYMOUS].trend;
-	if (own->is_rising || !account_is_chunks(usage->account))
-		return own;
-	return &growth->rests[growth__band(usage->account)].trend;
-}
-
-/*
- * Only the later half of the span counts: just after the attach, a full cache seems to grow, since
- * the blocks that it drops were never seen.
- */
-static void add_tracked(const GPtrArray *history, const struct process_sample *process,
-                        const struct stack_usage *usage, double span_s, GArray *suspects)
-{
-	double while_s =
-		usage->account == MAPPED_CLASS ? fmin(MAPPED_FLOOR_S, span_s / 4) : FLOOR_S;
-	struct floor recent = floor_before(history, process->generation, usage, while_s, 0),
-		     earlier =
-			     floor_before(history, process->generation, usage, while_s, span_s / 2);
-	double per_s;
-
-	if (!recent.usage || recent.bytes <= earlier.bytes || recent.at_s <= earlier.at_s)
-		return;
-	per_s = (recent.bytes - earlier.bytes) / (recent.at_s - earlier.at_s);
-	/* A request is smaller than its chunk, by much if it is tiny. */
-	if (account_is_chunks(usage->account))
-		per_s *= fmax((double)size_class_min_bytes(usage->account) * (double)usage->count /
-		                      (double)usage->bytes,
-		              1);
-	/* A mapping that is newer than the floor may not be resident yet. */
-	g_array_append_vals(suspects,
-	                    &(struct suspect){process, recent.usage, per_s, per_s, 0, false}, 1);
-}
-
-GArray *blame__suspects(const GPtrArray *history, const struct process_sample *process,
-                        const struct growth *growth, const struct growth *common)
-{
-	GArray *suspects = array_of(struct suspect);
-
-	array_for_each (struct stack_usage, usage, process->tracked) {
-		const struct trend *trend = trend_over(usage, growth, common);
-
-		if (trend->is_rising)
-			add_tracked(history, process, usage, trend->span_s, suspects);
-	}
-	array_for_each (struct stack_usage, usage, process->survivors) {
-		struct suspect suspect = {
-			process, usage, usage->seen_bytes_per_s, usage->unchanged_bytes_per_s,
-			0,       true};
-
-		g_array_append_val(suspects, suspect);
-	}
-	return suspects;
-}
-
-void blame__choose(const GArray *suspects, uint32_t account, GPtrArray *chosen)
-{
-	array_for_each (struct suspect, suspect, suspects)
-		if (suspect->usage->account == account)
-			g_ptr_array_add(chosen, suspect);
-}
-
-struct share blame__nobody(const struct process_sample *process, uint32_t account,
-                           const struct rise *rise, double bytes_per_s)
-{
-	return (struct share){
-		process, NULL,        account,
-		rise,    bytes_per_s, rise->gained_bytes * bytes_per_s / rise->trend.bytes_per_s,
-		true};
+	if (!g_hash_table_contains(blame->blamed, usage))
+		g_hash_table_insert(blame->blamed, (void *)usage, g_new0(double, 1));
+	return g_hash_table_lookup(blame->blamed, usage);
 }
 
 /* Mapped is not resident, and an allocator's own mappings are counted by the blocks in them. */
@@ -132,112 +34,369 @@ static double resident_share(const struct stack_usage *usage)
 	return usage->bytes ? (double)usage->resident_bytes / (double)usage->bytes : 1;
 }
 
-double blame__share_out(const GPtrArray *suspects, const struct rise *rise, double bytes_per_s,
-                        GArray *shares)
+static void add_share(struct blame *blame, struct share share)
+{
+	bool is_filling =
+		share.account == ACCOUNT_FILLING || share.account == ACCOUNT_FILLING_SHARED;
+
+	share.kind = is_filling ? KIND_FILLING : share.leaf->kind;
+	if (share.bytes_per_s > 0)
+		g_array_append_val(blame->shares, share);
+}
+
+/* Splits a rate in proportion to what each suspect was seen to keep. Returns what found no one. */
+static double share_among(struct blame *blame, const struct leaf *leaf, const GArray *suspects,
+                          double bytes_per_s)
 {
 	double seen = 0, unchanged = 0, left = bytes_per_s;
 	bool only_unchanged;
 
-	ptr_array_for_each (struct suspect, suspect, suspects) {
+	array_for_each (struct suspect, suspect, suspects) {
 		seen += suspect->seen_bytes_per_s;
 		unchanged += suspect->unchanged_bytes_per_s;
 	}
-	only_unchanged = unchanged >= UNCHANGED_COVER * bytes_per_s;
-	ptr_array_for_each (struct suspect, suspect, suspects) {
+	/* A block that has changed may be another one by now, so it counts only if it is needed. */
+	only_unchanged = unchanged > bytes_per_s / 2;
+	array_for_each (struct suspect, suspect, suspects) {
 		const struct stack_usage *usage = suspect->usage;
 		double weight =
 			only_unchanged ? suspect->unchanged_bytes_per_s : suspect->seen_bytes_per_s;
-		double part = fmin(bytes_per_s * weight / (only_unchanged ? unchanged : seen),
-		                   MOST_STRETCH * weight - suspect->blamed_bytes_per_s);
-		struct share share;
+		double *blamed = blamed_per_s(blame, usage),
+		       part = fmin(bytes_per_s * weight / (only_unchanged ? unchanged : seen),
+		                   MOST_STRETCH * weight - *blamed);
 
 		/* A block whose stack was dropped keeps its part from the others. */
 		if (!(part > 0) || !usage->stack->depth)
 			continue;
-		share = blame__nobody(suspect->process, usage->account, rise,
-		                      part * resident_share(usage));
-		share.usage = usage;
-		share.is_estimated = suspect->is_estimated;
-		suspect->blamed_bytes_per_s += part;
+		*blamed += part;
 		left -= part;
-		if (share.bytes_per_s > 0)
-			g_array_append_val(shares, share);
+		blame->attributions[suspect->process - process_at(blame, 0)]
+			.named_bytes_per_s[usage->account] += part;
+		add_share(blame, (struct share){leaf, suspect->process, usage, usage->account,
+		                                .bytes_per_s = part * resident_share(usage),
+		                                .is_estimated = suspect->is_estimated});
 	}
 	return fmax(left, 0);
 }
 
-double blame__account(const GArray *suspects, uint32_t account, const struct rise *rise,
-                      double bytes_per_s, GArray *shares)
+static GArray *suspects_in(const struct blame *blame, const struct leaf *leaf, size_t process,
+                           uint32_t account)
 {
-	g_autoptr(GPtrArray) chosen = NULL;
+	GArray *suspects = array_of(struct suspect);
 
-	if (!rise->trend.is_rising || bytes_per_s <= 0)
-		return 0;
-	chosen = g_ptr_array_new();
-	blame__choose(suspects, account, chosen);
-	return blame__share_out(chosen, rise, bytes_per_s, shares);
+	suspects__find(blame->timeline, process, account, leaf->trend.span_s, suspects);
+	return suspects;
+}
+
+static double share_account(struct blame *blame, const struct leaf *leaf, size_t process,
+                            uint32_t account, double bytes_per_s)
+{
+	g_autoptr(GArray) suspects = suspects_in(blame, leaf, process, account);
+
+	return share_among(blame, leaf, suspects, bytes_per_s);
+}
+
+/* For kinds that say something even without a stack. */
+static void add_stackless(struct blame *blame, const struct leaf *leaf, size_t process,
+                          double missing_per_s, double whole_per_s)
+{
+	if (missing_per_s > MAJOR_SHARE * whole_per_s)
+		add_share(blame,
+		          (struct share){leaf, process_at(blame, process), NULL,
+		                         leaf->quantity.account, .bytes_per_s = missing_per_s,
+		                         .is_estimated = true});
+}
+
+static void blame_account(struct blame *blame, const struct leaf *leaf, size_t process)
+{
+	uint32_t account = leaf->quantity.account;
+	double own_per_s = leaf->process_per_s[process],
+	       missing = share_account(blame, leaf, process, account, own_per_s);
+
+	/* Threads and children are always followed, and their unit is not bytes. */
+	if (account_family(account) != FAMILY_SPAWN)
+		blame->attributions[process].missing_bytes_per_s[account] += missing;
+	if (account == ACCOUNT_PYTHON)
+		add_stackless(blame, leaf, process, missing, own_per_s);
 }
 
 /* The suspects whose stack keeps blocks of several sizes in the band. */
-static GPtrArray *of_varying_size(const GArray *suspects, int band)
+static GArray *suspects_of_varying_size(const struct blame *blame, const struct leaf *leaf,
+                                        size_t process, int band)
 {
 	g_autoptr(GHashTable) first_class = g_hash_table_new(NULL, NULL),
 			      varying = g_hash_table_new(NULL, NULL);
-	GPtrArray *chosen = g_ptr_array_new();
+	g_autoptr(GArray) all = array_of(struct suspect);
+	GArray *chosen = array_of(struct suspect);
 
-	array_for_each (struct suspect, suspect, suspects) {
+	for (uint32_t i = 0; i < SIZE_CLASSES; i++)
+		if (accounts__band(i) == band)
+			suspects__find(blame->timeline, process, i, leaf->trend.span_s, all);
+	array_for_each (struct suspect, suspect, all) {
 		void *stack = (void *)suspect->usage->stack,
-		     *size_class = GUINT_TO_POINTER(suspect->usage->account);
-		void *first = g_hash_table_lookup(first_class, stack);
+		     *size_class = GUINT_TO_POINTER(suspect->usage->account),
+		     *first = g_hash_table_lookup(first_class, stack);
 
-		if (growth__band(suspect->usage->account) != band)
-			continue;
 		if (!first)
 			g_hash_table_insert(first_class, stack, size_class);
 		else if (first != size_class)
 			g_hash_table_add(varying, stack);
 	}
-	array_for_each (struct suspect, suspect, suspects)
-		if (growth__band(suspect->usage->account) == band &&
-		    g_hash_table_contains(varying, suspect->usage->stack))
-			g_ptr_array_add(chosen, suspect);
+	array_for_each (struct suspect, suspect, all)
+		if (g_hash_table_contains(varying, suspect->usage->stack))
+			g_array_append_val(chosen, *suspect);
 	return chosen;
 }
 
 /* A window sees only some of the sizes that such stacks ask for, so they answer for the rest. */
-static void blame_band(const GArray *suspects, int band, const struct growth *growth,
-                       GArray *shares, double missing_bytes_per_s[ACCOUNTS])
+static void blame_band(struct blame *blame, const struct leaf *rest, size_t process)
 {
-	g_autoptr(GPtrArray) varying = of_varying_size(suspects, band);
-	const struct rise *rest = &growth->rests[band];
-	double rest_missing =
-		rest->trend.is_rising
-			? blame__share_out(varying, rest, rest->trend.bytes_per_s, shares)
-			: 0;
-	size_t others = 0;
+	struct attribution *attribution = &blame->attributions[process];
+	const bool *classes = rest->quantity.classes;
+	g_autoptr(GArray) varying = NULL;
+	double class_count = 0, missing;
+	int band = -1;
 
-	for (size_t i = 0; i < SIZE_CLASSES; i++)
-		others += growth__band(i) == band && !growth->accounts[i].trend.is_rising;
 	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		double *missing = &missing_bytes_per_s[i];
+		class_count += classes[i];
+		band = classes[i] ? accounts__band(i) : band;
+	}
+	varying = suspects_of_varying_size(blame, rest, process, band);
+	missing = share_among(blame, rest, varying, rest->process_per_s[process]);
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		attribution->is_spread[i] |= classes[i];
+		attribution->missing_bytes_per_s[i] += classes[i] ? missing / class_count : 0;
+	}
+	array_for_each (struct leaf, leaf, blame->tree->leaves) {
+		double *own = accounts__band(leaf->quantity.account) == band
+		                      ? &attribution->missing_bytes_per_s[leaf->quantity.account]
+		                      : NULL;
 
-		if (growth__band(i) != band)
-			continue;
-		if (!growth->accounts[i].trend.is_rising)
-			*missing = rest_missing / (double)others;
-		else if (*missing > 0 && rest->trend.is_rising)
-			*missing =
-				blame__share_out(varying, &growth->accounts[i], *missing, shares);
+		if (own && *own > 0)
+			*own = share_among(blame, leaf, varying, *own);
 	}
 }
 
-void blame__chunks(const GArray *suspects, const struct growth *growth, GArray *shares,
-                   double missing_bytes_per_s[ACCOUNTS])
+/* Segments, files and copies belong to no one process, so the suspects of all are pooled. */
+static void blame_common(struct blame *blame, const struct leaf *leaf)
 {
-	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
-		missing_bytes_per_s[i] =
-			blame__account(suspects, i, &growth->accounts[i],
-		                       growth->accounts[i].trend.bytes_per_s, shares);
-	for (int band = 0; band < BANDS; band++)
-		blame_band(suspects, band, growth, shares, missing_bytes_per_s);
+	uint32_t account = leaf->quantity.account,
+		 accounts[] = {account, ACCOUNT_FILLING_SHARED, ACCOUNT_WRITTEN};
+	size_t count = account == ACCOUNT_SHARED ? G_N_ELEMENTS(accounts) : 1;
+	g_autoptr(GArray) suspects = array_of(struct suspect);
+	double missing;
+
+	for (size_t process = 0; process < blame->process_count; process++)
+		for (size_t i = 0; i < count; i++)
+			suspects__find(blame->timeline, process, accounts[i], leaf->trend.span_s,
+			               suspects);
+	missing = share_among(blame, leaf, suspects, leaf->trend.bytes_per_s);
+	for (size_t process = 0; process < blame->process_count; process++)
+		for (size_t i = 0; i < count; i++)
+			blame->attributions[process].missing_bytes_per_s[accounts[i]] +=
+				missing / (double)blame->process_count;
+	if (leaf->evidence != EVIDENCE_STACKS)
+		add_stackless(blame, leaf, 0, missing, leaf->trend.bytes_per_s);
+}
+
+/* Free chunks are shown with the blocks that pin them. It is their number that does, not their
+ * size.
+ */
+static void blame_free_chunks(struct blame *blame, const struct leaf *leaf, size_t process)
+{
+	struct share retained = {leaf, process_at(blame, process), .account = MAPPED_CLASS + 1,
+	                         .bytes_per_s = leaf->process_per_s[process], .is_estimated = true};
+	double most_per_s = 0;
+
+	array_for_each (struct share, share, blame->shares) {
+		double blocks_per_s =
+			share->process == retained.process && account_is_chunks(share->account)
+				? share->bytes_per_s / (double)size_class_min_bytes(share->account)
+				: 0;
+
+		if (blocks_per_s > most_per_s) {
+			most_per_s = blocks_per_s;
+			retained.usage = share->usage;
+		}
+	}
+	blame->attributions[process].free_heap_bytes_per_s = retained.bytes_per_s;
+	add_share(blame, retained);
+}
+
+/* Free segments are shown with the line for which most of the new ones were taken. */
+static void blame_free_segments(struct blame *blame, const struct leaf *leaf, size_t process)
+{
+	struct share retained = {leaf, process_at(blame, process),
+	                         .account = ACCOUNT_RESERVED + blame->tree->gpu,
+	                         .bytes_per_s = leaf->process_per_s[process], .is_estimated = true};
+	g_autoptr(GArray) suspects = suspects_in(blame, leaf, process, retained.account);
+	double most_per_s = 0;
+
+	array_for_each (struct suspect, suspect, suspects) {
+		if (suspect->seen_bytes_per_s > most_per_s) {
+			most_per_s = suspect->seen_bytes_per_s;
+			retained.usage = suspect->usage;
+		}
+	}
+	add_share(blame, retained);
+}
+
+static double seen_per_s(const GArray *suspects)
+{
+	double sum = 0;
+
+	array_for_each (struct suspect, suspect, suspects)
+		sum += suspect->seen_bytes_per_s;
+	return sum;
+}
+
+/* The memory of mappings, threads and children, which only their stacks can weigh. */
+static double weighed_per_s(const struct blame *blame, const struct process_sample *process)
+{
+	double sum = 0;
+
+	array_for_each (struct share, share, blame->shares)
+		if (share->leaf->evidence == EVIDENCE_STACKS && share->leaf->process_per_s &&
+		    (!process || share->process == process))
+			sum += share->bytes_per_s;
+	return sum;
+}
+
+/* Pages that were touched, in buffers that are filling and in new mappings. */
+static double share_pages(struct blame *blame, const struct leaf *leaf, size_t process,
+                          double bytes_per_s)
+{
+	g_autoptr(GArray) filling = suspects_in(blame, leaf, process, ACCOUNT_FILLING),
+			  touched = suspects_in(blame, leaf, process, ACCOUNT_TOUCHED);
+	/* The pages of a mapping that has a stack are touched too. */
+	double seen_filling = seen_per_s(filling),
+	       seen_touched = fmax(
+		       seen_per_s(touched) - weighed_per_s(blame, process_at(blame, process)), 0),
+	       seen = seen_filling + seen_touched;
+
+	if (seen <= 0)
+		return bytes_per_s;
+	return share_among(blame, leaf, filling, bytes_per_s * seen_filling / seen) +
+	       share_among(blame, leaf, touched, bytes_per_s * seen_touched / seen);
+}
+
+/* Growth that no census sees: another allocator's blocks, and pages that are touched. */
+static void blame_uncounted(struct blame *blame, const struct leaf *leaf, size_t process,
+                            double bytes_per_s)
+{
+	double *missing = blame->attributions[process].missing_bytes_per_s,
+	       left = share_account(blame, leaf, process, ACCOUNT_FOREIGN, bytes_per_s);
+
+	/* An allocator's faults come from whichever block is next, so they count only by default.
+	 */
+	if (left > (1 - MINOR_SHARE) * bytes_per_s)
+		left = share_pages(blame, leaf, process, left);
+	if (left < MINOR_SHARE * bytes_per_s)
+		return;
+	missing[ACCOUNT_FILLING] = missing[ACCOUNT_TOUCHED] = left;
+	if (process_at(blame, process)->has_foreign_allocator)
+		missing[ACCOUNT_FOREIGN] = left;
+}
+
+static void blame_other(struct blame *blame, const struct leaf *leaf)
+{
+	size_t count = blame->process_count;
+	g_autofree double *own = g_new0(double, count);
+	double left = leaf->trend.bytes_per_s - weighed_per_s(blame, NULL), sum = 0;
+
+	if (left < MINOR_SHARE * blame->tree->total.bytes_per_s)
+		return;
+	for (size_t i = 0; i < count; i++) {
+		own[i] = fmax(leaf->process_per_s[i] - weighed_per_s(blame, process_at(blame, i)),
+		              0);
+		sum += own[i];
+	}
+	for (size_t i = 0; i < count; i++)
+		if (own[i] > 0)
+			blame_uncounted(blame, leaf, i, left * own[i] / sum);
+}
+
+static void blame_gpu_other(struct blame *blame, const struct leaf *leaf, size_t process)
+{
+	double *missing = blame->attributions[process].missing_bytes_per_s;
+	uint32_t tensors = ACCOUNT_TENSORS + blame->tree->gpu,
+		 cuda = ACCOUNT_CUDA + blame->tree->gpu;
+
+	missing[tensors] =
+		share_account(blame, leaf, process, tensors, leaf->process_per_s[process]);
+	missing[cuda] = share_account(blame, leaf, process, cuda, missing[tensors]);
+}
+
+/* What each new thread allocates for itself, a few blocks, stays because the thread does. */
+static void blame_thread_starts(const struct blame *blame, const struct leaf *threads,
+                                size_t process)
+{
+	double blocks_per_s = 2 * TRANSIENT_COUNT * threads->process_per_s[process] / NOMINAL_BYTES;
+	const struct share *start = NULL;
+
+	array_for_each (struct share, share, blame->shares)
+		if (share->leaf == threads && share->process == process_at(blame, process) &&
+		    (!start || share->bytes_per_s > start->bytes_per_s))
+			start = share;
+	array_for_each (struct share, share, blame->shares) {
+		const struct stack_usage *own = share->usage;
+
+		if (start && own && share->process == start->process &&
+		    account_family(share->account) <= FAMILY_MAPPING &&
+		    own->stack->clues & CLUE_SIDE_THREAD &&
+		    share->bytes_per_s * (double)own->count <=
+		            blocks_per_s * (double)own->resident_bytes)
+			share->usage = start->usage;
+	}
+}
+
+static void blame_process(struct blame *blame, const struct leaf *leaf, size_t process)
+{
+	uint32_t account = leaf->quantity.account;
+
+	if (account == ACCOUNT_CHUNKS)
+		blame_band(blame, leaf, process);
+	else if (account == ACCOUNT_HEAP)
+		blame_free_chunks(blame, leaf, process);
+	else if (leaf->kind == KIND_RETAINED)
+		blame_free_segments(blame, leaf, process);
+	else if (account >= ACCOUNT_GPU_USED)
+		blame_gpu_other(blame, leaf, process);
+	else
+		blame_account(blame, leaf, process);
+	if (account == ACCOUNT_THREADS)
+		blame_thread_starts(blame, leaf, process);
+}
+
+GArray *blame__share_out(const struct timeline *timeline, const struct account_tree *tree,
+                         struct attribution *attributions)
+{
+	g_autoptr(GHashTable) blamed = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	struct blame blame = {timeline,
+	                      tree,
+	                      attributions,
+	                      timeline->latest->processes->len,
+	                      array_of(struct share),
+	                      blamed};
+
+	array_for_each (struct leaf, leaf, tree->leaves) {
+		if (!leaf->process_per_s)
+			blame_common(&blame, leaf);
+		else if (leaf->quantity.account == ACCOUNT_ANONYMOUS)
+			blame_other(&blame, leaf);
+		else
+			for (size_t i = 0; i < blame.process_count; i++)
+				if (leaf->process_per_s[i] > 0)
+					blame_process(&blame, leaf, i);
+	}
+	return blame.shares;
+}
+
+double blame__leaf_bytes_per_s(const GArray *shares, const struct leaf *leaf)
+{
+	double sum = 0;
+
+	array_for_each (struct share, share, shares)
+		sum += share->leaf == leaf ? share->bytes_per_s : 0;
+	return sum;
 }

@@ -8,7 +8,6 @@
 
 struct draft {
 	struct finding finding;
-	uint64_t cause;
 	GHashTable *places; /* struct stack to its place among the weights, from 1 */
 	double heaviest_per_s, largest_share_per_s, whole_per_s;
 	double clues_per_s[CLUES];
@@ -51,24 +50,30 @@ static uint64_t key_of(const struct findings *findings, enum kind kind, uint64_t
 	return hash_mix(hash_mix(findings->gpu < 0 ? 1 : 2, kind), cause);
 }
 
-static struct draft *draft_of(struct findings *findings, enum kind kind, const struct share *share)
+static struct draft *draft_of(struct findings *findings, const struct share *share)
 {
-	uint64_t cause = cause_of(share), key = key_of(findings, kind, cause);
+	uint64_t cause = cause_of(share), key = key_of(findings, share->kind, cause);
 	struct draft *draft = g_hash_table_lookup(findings->drafts, GSIZE_TO_POINTER(key));
 
 	if (!draft) {
 		draft = g_new0(struct draft, 1);
 		draft->finding = (struct finding){.id = key >> 32,
 		                                  .gpu = findings->gpu,
-		                                  .kind = kind,
+		                                  .cause = cause,
+		                                  .kind = share->kind,
 		                                  .space = report__space_of(share->account),
 		                                  .parts = array_of(struct part)};
-		draft->cause = cause;
 		draft->places = g_hash_table_new(NULL, NULL);
 		draft->finding.weights = array_of(struct weight);
 		g_hash_table_insert(findings->drafts, GSIZE_TO_POINTER(key), draft);
 	}
 	return draft;
+}
+
+static double gained_bytes(const struct share *share)
+{
+	return share->leaf->trend.gained_bytes * share->bytes_per_s /
+	       share->leaf->trend.bytes_per_s;
 }
 
 static void weigh_stack(struct draft *draft, const struct share *share)
@@ -86,9 +91,9 @@ static void weigh_stack(struct draft *draft, const struct share *share)
 	}
 	weight = &g_array_index(weights, struct weight, place - 1);
 	weight->bytes_per_s += share->bytes_per_s;
-	weight->bytes += share->gained_bytes;
+	weight->bytes += gained_bytes(share);
 	weight->blocks +=
-		share->gained_bytes * (double)usage->count / (double)MAX(usage->resident_bytes, 1);
+		gained_bytes(share) * (double)usage->count / (double)MAX(usage->resident_bytes, 1);
 	draft->whole_per_s += usage->stack->is_whole ? share->bytes_per_s : 0;
 	for (int i = 0; i < CLUES; i++)
 		draft->clues_per_s[i] += usage->stack->clues >> i & 1 ? share->bytes_per_s : 0;
@@ -112,9 +117,9 @@ static struct part *part_of(struct finding *finding, const struct process_sample
 	return &g_array_index(finding->parts, struct part, finding->parts->len - 1);
 }
 
-void findings__add(struct findings *findings, enum kind kind, const struct share *share)
+void findings__add(struct findings *findings, const struct share *share)
 {
-	struct draft *draft = draft_of(findings, kind, share);
+	struct draft *draft = draft_of(findings, share);
 	struct finding *finding = &draft->finding;
 	struct part *part = part_of(finding, share->process);
 	double room_bytes = share->usage ? (double)share->usage->room_bytes : 0;
@@ -123,18 +128,18 @@ void findings__add(struct findings *findings, enum kind kind, const struct share
 	finding->room_bytes += fmax(room_bytes - part->room_bytes, 0);
 	part->room_bytes = fmax(part->room_bytes, room_bytes);
 	finding->is_estimated |= share->is_estimated;
-	if (kind == KIND_FILE_CACHE) {
+	if (share->kind == KIND_FILE_CACHE) {
 		/* The pages of a file count once, however many processes map it. */
 		finding->file = share->process->cached_file;
-		finding->bytes = fmax(finding->bytes, share->gained_bytes);
+		finding->bytes = fmax(finding->bytes, gained_bytes(share));
 		finding->bytes_per_s = fmax(finding->bytes_per_s, share->bytes_per_s);
 	} else {
-		finding->bytes += share->gained_bytes;
+		finding->bytes += gained_bytes(share);
 		finding->bytes_per_s += share->bytes_per_s;
 	}
 	if (share->bytes_per_s > draft->largest_share_per_s) {
 		draft->largest_share_per_s = share->bytes_per_s;
-		memcpy(finding->spark, share->rise->spark, sizeof(finding->spark));
+		memcpy(finding->spark, share->leaf->spark, sizeof(finding->spark));
 	}
 	if (share->usage)
 		weigh_stack(draft, share);
@@ -157,7 +162,7 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 		struct finding finding = draft->finding;
 		const struct draft *shared = g_hash_table_lookup(
 			findings->drafts,
-			GSIZE_TO_POINTER(key_of(findings, KIND_SHARED, draft->cause)));
+			GSIZE_TO_POINTER(key_of(findings, KIND_SHARED, finding.cause)));
 
 		if (finding.bytes_per_s < least_bytes_per_s)
 			continue;

@@ -1,7 +1,8 @@
 #include "analysis/report.h"
 
-/* A heap's own drift is often half of the growth, and more samples would not explain it. */
-#define UNEXPLAINED_SHARE 0.75
+#include <math.h>
+
+#include "analysis/constants.h"
 
 const char *const verdict_names[] = {"undecided", "steady", "growing"};
 const char *const kind_names[] = {"live", "retained", "copied", "shared", "filling", "file-cache"};
@@ -27,7 +28,7 @@ struct report *report__new(const struct sample *latest)
 	report->findings = array_of(struct finding);
 	g_array_set_clear_func(report->findings, clear_finding);
 	report->notes = g_ptr_array_new_with_free_func(g_free);
-	report->wishes = array_of(struct stack_request);
+	report->attributions = g_new0(struct attribution, latest->processes->len);
 	return report;
 }
 
@@ -35,7 +36,7 @@ void report__free(struct report *report)
 {
 	if (!report)
 		return;
-	g_array_unref(report->wishes);
+	g_free(report->attributions);
 	g_ptr_array_unref(report->notes);
 	g_array_unref(report->findings);
 	g_array_unref(report->resources);
@@ -66,19 +67,36 @@ const struct finding *report__culprit(const struct report *report, int gpu)
 	return largest;
 }
 
-double resource__bytes_per_s(const struct resource *resource)
+const struct rate *resource__rate(const struct resource *resource)
 {
-	double explained_per_s = resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
+	bool is_total_sure = resource->is_rising || resource->growth.low_bytes_per_s > 0;
 
-	return resource->is_rising || explained_per_s <= 0 ? resource->growth_bytes_per_s
-	                                                   : explained_per_s;
+	return is_total_sure || resource->kept.bytes_per_s <= 0 ? &resource->growth
+	                                                        : &resource->kept;
+}
+
+double resource__whole_bytes_per_s(const struct resource *resource)
+{
+	return fmax(resource__rate(resource)->bytes_per_s,
+	            resource->may_rise ? resource->growth.bytes_per_s : 0);
+}
+
+double resource__explained_bytes_per_s(const struct resource *resource)
+{
+	return resource->growth.bytes_per_s - resource->unexplained_bytes_per_s;
+}
+
+bool resource__is_mostly_unexplained(const struct resource *resource)
+{
+	return resource->is_growing && resource__explained_bytes_per_s(resource) <
+	                                       resource__whole_bytes_per_s(resource) / 2;
 }
 
 bool resource__needs_samples(const struct resource *resource)
 {
-	return resource->is_stirring ||
-	       (resource->is_rising && resource->unexplained_bytes_per_s >
-	                                       UNEXPLAINED_SHARE * resource->growth_bytes_per_s);
+	return resource->is_creeping ||
+	       (resource->is_rising && resource__explained_bytes_per_s(resource) <
+	                                       MAJOR_SHARE * resource->growth.bytes_per_s);
 }
 
 enum space report__space_of(uint32_t account)

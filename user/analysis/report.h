@@ -61,7 +61,8 @@ struct weight {
 
 struct finding {
 	uint32_t id;
-	int gpu; /* -1 for the host */
+	uint64_t cause; /* findings of several kinds may have one in common */
+	int gpu;        /* -1 for the host */
 	enum kind kind;
 	enum space space;
 	GArray *parts; /* largest first */
@@ -77,27 +78,50 @@ struct finding {
 	const char *advice;
 };
 
+/* The interval is meant to hold the truth 99 times in 100, and is infinite for too few samples. */
+struct rate {
+	double bytes_per_s, low_bytes_per_s, high_bytes_per_s;
+};
+
+/* Why a resource that is not known to grow cannot be called steady; the weightiest last. */
+enum doubt {
+	DOUBT_NONE,
+	DOUBT_FEW_SAMPLES,
+	DOUBT_STEPS,
+	DOUBT_RISING,
+};
+
 struct resource {
 	char name[16];
 	int gpu; /* -1 for the host */
 	int64_t used_bytes;
 	struct limit limit;
+
 	bool is_growing;
-	bool is_rising;          /* by its own count, whatever the findings say */
-	bool is_stirring;        /* it rises cleanly, but too little to say more */
-	double span_s;           /* over which the rates are taken */
-	double seconds_to_limit; /* 0 if it is not being approached */
-	double growth_bytes_per_s, unexplained_bytes_per_s, tmpfs_bytes_per_s;
+	bool is_rising;   /* by its own count, whatever its accounts say */
+	bool may_rise;    /* the same, but unevenly or not yet for sure */
+	bool is_creeping; /* it rises cleanly, but too little to say more */
+	enum doubt doubt;
+
+	double span_s;                /* over which the rates are taken */
+	struct rate growth;           /* of its own count */
+	struct rate kept;             /* of the accounts that are sure to grow, together */
+	double suspected_bytes_per_s; /* the same, with those that may */
+	double unexplained_bytes_per_s, tmpfs_bytes_per_s;
+	double most_run_bytes_per_s; /* the fastest growth that fits the whole run */
+	double levelling_bytes;      /* still to come, of a rise that is slowing down */
+	double seconds_to_limit;     /* 0 if it is not being approached */
 };
 
-/* The accounts of one process whose stacks the analysis would like to see. */
-struct stack_request {
-	uint32_t generation;
-	bool is_unexplained, is_major;
-	bool accounts[ACCOUNTS];
+/* How much of one process's rising accounts has found a stack, be the rise sure or not. */
+struct attribution {
+	double named_bytes_per_s[ACCOUNTS], missing_bytes_per_s[ACCOUNTS];
+	bool is_spread[SIZE_CLASSES]; /* the class has an even part of a band's missing growth */
+	double free_heap_bytes_per_s;
 };
 
 struct report {
+	const GPtrArray *history;
 	const struct sample *latest;
 	enum verdict verdict;
 	double observed_s; /* what the verdict and the rates rest on */
@@ -109,7 +133,7 @@ struct report {
 	GArray *resources; /* the host first */
 	GArray *findings;  /* by rate, largest first */
 	GPtrArray *notes;
-	GArray *wishes;
+	struct attribution *attributions; /* for each process of the latest sample */
 };
 
 struct report *report__new(const struct sample *latest);
@@ -123,7 +147,12 @@ const struct resource *report__resource(const struct report *report, int gpu);
 const struct finding *report__culprit(const struct report *report, int gpu);
 
 /* The rate to show: a small leak can be sure while the total is still only noise. */
-double resource__bytes_per_s(const struct resource *resource);
+const struct rate *resource__rate(const struct resource *resource);
+/* What its findings are shares of. That is the total's rate, unless the total is only noise. */
+double resource__whole_bytes_per_s(const struct resource *resource);
+double resource__explained_bytes_per_s(const struct resource *resource);
+/* Whether its findings leave most of its growth out. */
+bool resource__is_mostly_unexplained(const struct resource *resource);
 /* Whether looking more often for a while could tell more about it. */
 bool resource__needs_samples(const struct resource *resource);
 

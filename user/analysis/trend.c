@@ -1,417 +1,482 @@
+/*
+ * Temporaries only ever add to memory, so what stays shows in the minima. A horizon is cut into
+ * blocks, and a line is fitted to each block's minimum: its floor. docs/analysis.md has the method.
+ */
 #include "analysis/trend.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#define MOST_POINTS 48
-/* Rates are taken over this long where possible, and over longer where that agrees. */
-#define CURRENT_SPAN_S 28.0
-#define SPAN_FACTOR    1.3
-#define AGREEMENT      0.2
-/* Each third of a span must have at least this part of the rise. */
-#define THIRD_SHARE       0.15
-#define LEAST_ORDERLINESS 4.5
-/* A rise levels off if each third of it is at most this part of the one before. */
-#define LEVELLING 0.65
-/* Over a shorter span, a rise must also pass every level that was ever seen before it. */
-#define LONG_SPAN_S 300.0
-/* A span is at least this part of the time observed, up to 20 s. */
-#define LEAST_SPAN_SHARE 0.6
-/* A few points count as a rise if it is this large, and they stray by less than this part of it. */
-#define LEAST_STRAIGHT_BYTES (8 * MIB)
-#define MOST_STRAYING        0.15
+#include "analysis/constants.h"
 
-struct series {
-	struct point points[MOST_POINTS];
-	size_t count;
+/* Each horizon is shorter than the last by the square root of 2, so this covers centuries. */
+#define MOST_HORIZONS 64
+/* A line and a step differ only if a point lies between the ends. */
+#define FEWEST_FLOORS 3
+
+struct horizon {
+	double span_s;
+	struct point floors[BLOCKS];
+	size_t starts[BLOCKS + 1]; /* of the blocks, among the points */
+	size_t floor_count, point_count;
+	double floors_span_s, bytes_per_s, final_bytes;
+	double noise_bytes, margin_per_s;
 };
 
-struct third {
-	double low, middle, high, deepest_fall;
-};
-
-static double quantile(double *values, size_t count, double share)
+static const struct point *points_of(const GArray *series)
 {
-	qsort(values, count, sizeof(*values), compare_doubles);
-	return values[(size_t)(share * (double)(count - 1))];
+	return (const struct point *)series->data;
 }
 
-static size_t span_start(const struct point *points, size_t count, double span_s)
+static double end_s(const GArray *series)
 {
-	size_t first = count - 1;
+	return points_of(series)[series->len - 1].at_s;
+}
 
-	while (first && points[count - 1].at_s - points[first].at_s < span_s)
+static double whole_span_s(const GArray *series)
+{
+	return series->len ? end_s(series) - points_of(series)[0].at_s : 0;
+}
+
+/* The last point that is at least span_s old, or else the first. */
+static size_t span_start(const GArray *series, double span_s)
+{
+	size_t first = series->len - 1;
+
+	while (first && end_s(series) - points_of(series)[first].at_s < span_s)
 		first--;
 	return first;
 }
 
-static struct point middle_point(const struct point *points, size_t count)
+/* Of every stride-th point, the one that is lowest against a line of that slope. */
+static struct point lowest(const struct point *points, size_t first, size_t end, size_t stride,
+                           double bytes_per_s)
 {
-	g_autofree double *values = g_new(double, count);
+	struct point floor = points[first];
 
-	for (size_t i = 0; i < count; i++)
-		values[i] = points[i].bytes;
-	return (struct point){points[(count - 1) / 2].at_s, quantile(values, count, 0.5)};
+	for (size_t i = first + stride; i < end; i += stride)
+		if (points[i].bytes - floor.bytes < bytes_per_s * (points[i].at_s - floor.at_s))
+			floor = points[i];
+	return floor;
 }
 
-/* Old samples are sparser than new ones, so crowded stretches are reduced to their median. */
-static void resample(const struct point *points, size_t count, struct series *series)
+/*
+ * The more samples a block has, the lower is its minimum, and old blocks have fewer. So a block is
+ * dealt out into hands as large as the sparsest block, and its floor is the mean of their minima.
+ * A hand keeps a few points in any case, so that a temporary is seldom in all of them.
+ */
+static struct point floor_of(const struct point *points, size_t first, size_t end, size_t hand,
+                             double bytes_per_s)
 {
-	double width_s = (points[count - 1].at_s - points[0].at_s) / (MOST_POINTS - 1.5);
+	size_t hands = MAX((end - first) / MAX(hand, BLOCKS), 1);
+	struct point sum = {0};
 
-	series->count = 0;
-	for (size_t first = 0, end; first < count && series->count < MOST_POINTS; first = end) {
-		for (end = first + 1; count > MOST_POINTS && end < count &&
-		                      points[end].at_s - points[first].at_s < width_s;)
-			end++;
-		series->points[series->count++] =
-			end - first == 1 ? points[first]
-					 : middle_point(points + first, end - first);
+	for (size_t i = 0; i < hands; i++) {
+		struct point floor = lowest(points, first + i, end, hands, bytes_per_s);
+
+		sum.at_s += floor.at_s;
+		sum.bytes += floor.bytes;
 	}
+	return (struct point){sum.at_s / (double)hands, sum.bytes / (double)hands};
 }
 
-/* Theil and Sen's estimate, over the pairs that are further apart than a share of the span. */
-static double median_slope(const struct series *series, double gap_share)
+/* Blocks are equally long. Where one would then be empty, they hold equally many points instead. */
+static void find_floors(const GArray *series, size_t first, struct horizon *horizon)
 {
-	const struct point *points = series->points;
-	double slopes[MOST_POINTS * MOST_POINTS / 2];
-	double least_gap_s =
-		series->count ? (points[series->count - 1].at_s - points[0].at_s) * gap_share : 0;
-	size_t count = 0;
+	const struct point *points = points_of(series);
+	size_t *starts = horizon->starts, fewest = SIZE_MAX, count = BLOCKS;
 
-	for (size_t i = 0; i < series->count; i++)
-		for (size_t j = i + 1; j < series->count; j++)
-			if (points[j].at_s - points[i].at_s > least_gap_s)
-				slopes[count++] = (points[j].bytes - points[i].bytes) /
-				                  (points[j].at_s - points[i].at_s);
-	return count ? quantile(slopes, count, 0.5) : 0;
+	starts[0] = first;
+
+	for (size_t i = 1, at = first; i <= BLOCKS; i++) {
+		double until_s = points[first].at_s + horizon->span_s * (double)i / BLOCKS;
+
+		while (at < series->len && (i == BLOCKS || points[at].at_s < until_s))
+			at++;
+		starts[i] = at;
+		fewest = MIN(fewest, at - starts[i - 1]);
+	}
+	if (!fewest) {
+		count = MIN(horizon->point_count, BLOCKS);
+		fewest = horizon->point_count / count;
+		for (size_t i = 1; i <= count; i++)
+			starts[i] = first + i * horizon->point_count / count;
+	}
+	for (size_t i = 0; i < count; i++)
+		horizon->floors[i] =
+			floor_of(points, starts[i], starts[i + 1], fewest, horizon->bytes_per_s);
+	horizon->floor_count = count;
 }
 
-/* Its pairs are far enough apart to straddle a step. */
-static double slope_of(const struct series *series)
+/* Least squares. The noise starts as the spread of the floors around the line. */
+static void fit_line(struct horizon *horizon, double now)
 {
-	return median_slope(series, 0.25);
-}
-
-static double deepest_fall(const double *values, size_t count)
-{
-	double high = -INFINITY, deepest = 0;
+	const struct point *floors = horizon->floors;
+	size_t count = horizon->floor_count;
+	double covariance = 0, variance = 0, above = 0, below = 0;
+	struct point mean = {0};
 
 	for (size_t i = 0; i < count; i++) {
-		high = fmax(high, values[i]);
-		deepest = fmax(deepest, high - values[i]);
+		mean.at_s += floors[i].at_s / (double)count;
+		mean.bytes += (floors[i].bytes - floors[0].bytes) / (double)count;
+	}
+	mean.bytes += floors[0].bytes;
+	for (size_t i = 0; i < count; i++) {
+		covariance += (floors[i].at_s - mean.at_s) * (floors[i].bytes - mean.bytes);
+		variance += (floors[i].at_s - mean.at_s) * (floors[i].at_s - mean.at_s);
+	}
+	horizon->floors_span_s = floors[count - 1].at_s - floors[0].at_s;
+	horizon->bytes_per_s = horizon->floors_span_s > 0 ? covariance / variance : 0;
+	horizon->final_bytes = mean.bytes + horizon->bytes_per_s * (now - mean.at_s);
+	for (size_t i = 0; i < count; i++) {
+		double residual = floors[i].bytes - mean.bytes -
+		                  horizon->bytes_per_s * (floors[i].at_s - mean.at_s);
+
+		above = fmax(above, residual);
+		below = fmin(below, residual);
+	}
+	horizon->noise_bytes = above - below;
+}
+
+/* The distance between a block's two lowest points, measured from a line of that slope. */
+static double lowest_gap(const GArray *series, size_t first, size_t end, double bytes_per_s)
+{
+	double lowest = INFINITY, next = INFINITY;
+
+	for (const struct point *point = points_of(series) + first; point < points_of(series) + end;
+	     point++) {
+		double level = point->bytes - bytes_per_s * point->at_s;
+
+		next = MIN(next, MAX(level, lowest));
+		lowest = MIN(level, lowest);
+	}
+	return isfinite(next) ? next - lowest : 0;
+}
+
+/*
+ * A minimum misses the true floor by about its distance from the next lowest point, be that on a
+ * ramp or on a stair. This tells the noise even where the floors have lined up by chance. Returns
+ * the median over the blocks.
+ */
+static double sampling_error(const GArray *series, const struct horizon *horizon)
+{
+	const size_t *starts = horizon->starts;
+	double errors[BLOCKS];
+
+	for (size_t i = 0; i < horizon->floor_count; i++)
+		errors[i] = fmin(lowest_gap(series, starts[i], starts[i + 1], horizon->bytes_per_s),
+		                 lowest_gap(series, starts[i], starts[i + 1], 0));
+	qsort(errors, horizon->floor_count, sizeof(*errors), compare_doubles);
+	return errors[(horizon->floor_count - 1) / 2];
+}
+
+struct fall {
+	size_t top, bottom;
+	double bytes;
+};
+
+/* With a sign of -1, it is the highest rise. */
+static struct fall deepest_fall(const double *levels, size_t first, size_t end, double sign)
+{
+	struct fall deepest = {first, first, 0};
+
+	for (size_t i = first, top = first; i < end; i++) {
+		top = sign * levels[i] >= sign * levels[top] ? i : top;
+		if (sign * (levels[top] - levels[i]) > deepest.bytes)
+			deepest = (struct fall){top, i, sign * (levels[top] - levels[i])};
 	}
 	return deepest;
 }
 
-static bool split(const struct series *series, const double *values, struct third thirds[3])
+/*
+ * Of the minima of blocks of that length, all through the series. What has fallen twice will fall
+ * again, while a single release says nothing about the future.
+ */
+static double second_deepest_fall(const GArray *series, double block_s)
 {
-	double start_s = series->points[0].at_s,
-	       span_s = series->points[series->count - 1].at_s - start_s;
-	size_t at = 0;
+	g_autofree double *levels = g_new(double, series->len);
+	double now = end_s(series), until_s = -INFINITY;
+	struct fall deepest;
+	size_t count = 0;
 
-	for (int i = 0; i < 3; i++) {
-		double own[MOST_POINTS];
-		size_t count = 0;
-
-		while (at < series->count &&
-		       (i == 2 || series->points[at].at_s < start_s + span_s * (i + 1) / 3))
-			own[count++] = values[at++];
-		if (count < 2)
-			return false;
-		thirds[i].deepest_fall = deepest_fall(own, count);
-		thirds[i].middle = quantile(own, count, 0.5);
-		thirds[i].low = own[0];
-		thirds[i].high = own[count - 1];
+	array_for_each (struct point, point, series) {
+		if (!count || point->at_s > until_s) {
+			levels[count++] = point->bytes;
+			until_s = block_s ? now - block_s * floor((now - point->at_s) / block_s)
+			                  : point->at_s;
+		}
+		levels[count - 1] = MIN(levels[count - 1], point->bytes);
 	}
-	return true;
+	deepest = deepest_fall(levels, 0, count, 1);
+	/* A rebound within the deepest fall splits it in two. */
+	return fmax(deepest_fall(levels, deepest.top, deepest.bottom, -1).bytes,
+	            fmax(deepest_fall(levels, 0, deepest.top, 1).bytes,
+	                 deepest_fall(levels, deepest.bottom, count, 1).bytes));
 }
 
-/* A transient block, or a census that skipped a stretch, moves single points. */
-static void remove_spikes(const struct series *series, double *values)
+/* *fall_bytes has the falls at coarser scales, and takes in those at this one. */
+static struct horizon measure(const GArray *series, double span_s, double resolution_bytes,
+                              double *fall_bytes)
 {
-	const struct point *points = series->points;
+	size_t first = span_start(series, span_s);
+	struct horizon horizon = {.span_s = end_s(series) - points_of(series)[first].at_s,
+	                          .point_count = series->len - first,
+	                          .margin_per_s = INFINITY};
 
-	for (size_t i = 0; i < series->count; i++) {
-		values[i] = points[i].bytes;
-		if (series->count >= 2 * (size_t)TREND_LEAST_POINTS && i && i + 1 < series->count)
-			values[i] = CLAMP(values[i], fmin(points[i - 1].bytes, points[i + 1].bytes),
-			                  fmax(points[i - 1].bytes, points[i + 1].bytes));
+	/* The second pass takes the floors against the first line: for a staircase, its corners. */
+	for (int pass = 0; pass < 2; pass++) {
+		find_floors(series, first, &horizon);
+		fit_line(&horizon, end_s(series));
 	}
+	if (horizon.floor_count < FEWEST_FLOORS || horizon.floors_span_s <= 0)
+		return horizon;
+	*fall_bytes = fmax(*fall_bytes, second_deepest_fall(series, horizon.span_s / BLOCKS));
+	horizon.noise_bytes =
+		fmax(horizon.noise_bytes + sampling_error(series, &horizon), *fall_bytes);
+	horizon.margin_per_s =
+		(INTERVAL_NOISES * horizon.noise_bytes + resolution_bytes) / horizon.floors_span_s;
+	return horizon;
 }
 
-/* Whether the wait for a new high is much longer than any before, and than noise explains. */
-static bool has_stalled(const struct series *series, const double *values, double rise)
+/* Longest first. Returns how many have enough points. */
+static size_t measure_all(const GArray *series, const struct trend_opts *opts,
+                          struct horizon horizons[MOST_HORIZONS])
 {
-	double high = values[0], high_s = series->points[0].at_s, longest_wait_s = 0;
-	double end_s = series->points[series->count - 1].at_s;
+	double shortest_s = opts->is_hurried ? TRANSIENT_S : SUSPECT_SPAN_S,
+	       span_s = whole_span_s(series), fall_bytes = 0;
+	size_t count = 0;
 
-	for (size_t i = 1; i < series->count; i++) {
-		if (values[i] < high + rise / 50)
-			continue;
-		longest_wait_s = fmax(longest_wait_s, series->points[i].at_s - high_s);
-		high = values[i];
-		high_s = series->points[i].at_s;
-	}
-	return end_s - high_s > fmax(2.5 * longest_wait_s, 5) &&
-	       1.5 * rise * (end_s - high_s) / (end_s - series->points[0].at_s) >
-	               deepest_fall(values, series->count);
-}
-
-/* Mann and Kendall's statistic: by how many standard deviations the points are in rising order. */
-static double orderliness(const struct series *series)
-{
-	double count = (double)series->count, score = 0;
-
-	for (size_t i = 0; i < series->count; i++)
-		for (size_t j = i + 1; j < series->count; j++)
-			score += COMPARE(series->points[j].bytes, series->points[i].bytes);
-	return score / sqrt(count * (count - 1) * (2 * count + 5) / 18);
-}
-
-static double noise_of(const struct series *series)
-{
-	double values[MOST_POINTS];
-
-	for (size_t i = 0; i < series->count; i++)
-		values[i] = series->points[i].bytes;
-	return deepest_fall(values, series->count);
-}
-
-/* Hundreds of series are judged every second, and some of them line up by chance. */
-static bool climbs_cleanly(const struct series *series, const double *values, double rise)
-{
-	double needed = series->count < 16 ? 3 : series->count < 28 ? 2 : 1;
-
-	return rise >= needed * deepest_fall(values, series->count) &&
-	       (rise >= 3 * noise_of(series) || orderliness(series) >= LEAST_ORDERLINESS);
-}
-
-/* A sawtooth whose floor rises: every third has a whole tooth, and the rise is no accident of when
- * it was sampled. */
-static bool climbs_in_teeth(const struct series *series, const double *values,
-                            const struct third thirds[3], double rise)
-{
-	double steps[MOST_POINTS], tooth = deepest_fall(values, series->count);
-
-	if (series->count < 28 || rise < tooth / 4)
-		return false;
-	for (size_t i = 1; i < series->count; i++)
-		steps[i - 1] = series->points[i].bytes - series->points[i - 1].bytes;
-	for (int i = 0; i < 3; i++)
-		if (thirds[i].deepest_fall < tooth / 2 ||
-		    (i && thirds[i].high <= thirds[i - 1].high))
-			return false;
-	return rise > 3.5 * quantile(steps, series->count - 1, 0.9);
-}
-
-/* The rising half of a long cycle goes no higher than the last one did. */
-static bool passes_earlier_highs(const struct point *points, size_t first, double span_s,
-                                 double level)
-{
-	for (size_t i = 0; i + 1 < first; i++) {
-		bool is_forgotten =
-			span_s >= LONG_SPAN_S && points[i].at_s < points[first].at_s - 2 * span_s;
-
-		if (!is_forgotten && fmin(points[i].bytes, points[i + 1].bytes) > level)
-			return false;
-	}
-	return true;
-}
-
-static struct trend judge(const struct point *points, size_t count, size_t first,
-                          double least_rise_bytes)
-{
-	struct trend trend = {.span_s = points[count - 1].at_s - points[first].at_s};
-	double values[MOST_POINTS], rise;
-	struct third thirds[3];
-	struct series series;
-
-	resample(points + first, count - first, &series);
-	remove_spikes(&series, values);
-	if (series.count < TREND_LEAST_POINTS || !split(&series, values, thirds))
-		return trend;
-	rise = thirds[2].low - thirds[0].low;
-	if (rise <= 0 || rise < least_rise_bytes ||
-	    thirds[1].low - thirds[0].low < THIRD_SHARE * rise ||
-	    thirds[2].low - thirds[1].low < THIRD_SHARE * rise ||
-	    thirds[2].middle - thirds[1].middle < THIRD_SHARE * rise)
-		return trend;
-	if (has_stalled(&series, values, rise) || !(climbs_cleanly(&series, values, rise) ||
-	                                            climbs_in_teeth(&series, values, thirds, rise)))
-		return trend;
-	trend.noise_bytes = noise_of(&series);
-	trend.is_sharp = rise >= 6 * deepest_fall(values, series.count);
-	trend.bytes_per_s = slope_of(&series);
-	trend.is_rising = trend.bytes_per_s > 0 && passes_earlier_highs(points, first, trend.span_s,
-	                                                                thirds[2].high - rise / 3);
-	return trend;
-}
-
-/* Returns what is left to gain if the span shows a cache that is warming up, and otherwise -1. */
-static double remaining_bytes(const struct point *points, size_t count, size_t first)
-{
-	double start_s = points[first].at_s, span_s = points[count - 1].at_s - start_s, rates[3],
-	       ratio;
-	struct series series;
-
-	for (int i = 0; i < 3; i++) {
-		size_t end = first;
-
-		while (end < count && points[end].at_s <= start_s + span_s * (i + 1) / 3)
-			end++;
-		if (end < first + 4)
-			return -1;
-		resample(points + first, end - first, &series);
-		rates[i] = slope_of(&series);
-		first = end - 1;
-		/* Steps have no slope of their own, and noise has any. */
-		if (orderliness(&series) < 2 || (i && rates[i] > LEVELLING * rates[i - 1]))
-			return -1;
-	}
-	ratio = rates[2] / rates[1];
-	return ratio > 0 ? rates[2] * span_s / 3 * ratio / (1 - ratio) : -1;
-}
-
-static void check_levelling(const struct point *points, size_t count, struct trend *trend)
-{
-	for (size_t first = count; first && !trend->levels_off;) {
-		double span_s =
-			first == count
-				? trend->span_s
-				: SPAN_FACTOR * (points[count - 1].at_s - points[first].at_s);
-
-		first = span_start(points, count, span_s);
-		trend->remaining_bytes = remaining_bytes(points, count, first);
-		trend->levels_off = trend->remaining_bytes >= 0;
-	}
-}
-
-static bool could_rise(const struct point *points, size_t count, double least_rise_bytes)
-{
-	for (size_t i = 0; i < count; i++)
-		if (points[count - 1].bytes > points[i].bytes &&
-		    points[count - 1].bytes - points[i].bytes >= least_rise_bytes)
-			return true;
-	return false;
-}
-
-struct trend trend__find(const struct point *points, size_t count, double least_rise_bytes)
-{
-	struct trend best = {0};
-	double span_s, current_per_s = 0;
-	size_t first = count;
-
-	if (count < TREND_LEAST_POINTS ||
-	    points[count - 1].at_s - points[0].at_s < TREND_HASTY_SPAN_S ||
-	    !could_rise(points, count, least_rise_bytes))
-		return best;
-	/* The longer a job has been seen not to grow, the more it takes to say that it does. */
-	span_s = CLAMP(LEAST_SPAN_SHARE * (points[count - 1].at_s - points[0].at_s),
-	               TREND_LEAST_SPAN_S, 20);
-	while (first) {
-		struct trend trend;
-
-		first = span_start(points, count, span_s);
-		trend = judge(points, count, first, least_rise_bytes);
-		span_s = trend.span_s * SPAN_FACTOR;
-		if (!trend.is_rising)
-			continue;
-		if (current_per_s && fabs(trend.bytes_per_s / current_per_s - 1) > AGREEMENT)
+	do {
+		horizons[count] = measure(series, span_s, opts->resolution_bytes, &fall_bytes);
+		if (horizons[count].point_count < (opts->is_hurried ? FEWEST_FLOORS : LEAST_POINTS))
 			break;
-		if (!current_per_s && trend.is_sharp && trend.span_s >= CURRENT_SPAN_S)
-			current_per_s = trend.bytes_per_s;
-		best = trend;
+		span_s /= M_SQRT2;
+	} while (++count < MOST_HORIZONS && span_s >= shortest_s);
+	return count;
+}
+
+static bool are_apart(const struct horizon *a, const struct horizon *b)
+{
+	return fabs(a->bytes_per_s - b->bytes_per_s) > a->margin_per_s + b->margin_per_s;
+}
+
+static double slope_between(const struct point *a, const struct point *b)
+{
+	return b->at_s > a->at_s ? (b->bytes - a->bytes) / (b->at_s - a->at_s) : 0;
+}
+
+/* Every two blocks have gained at least half their share, which no single step does. */
+static bool is_even(const struct horizon *horizon)
+{
+	size_t stride = horizon->floor_count > FEWEST_FLOORS + 1 ? 2 : 1;
+
+	for (size_t i = 0; i + stride < horizon->floor_count; i++)
+		if (slope_between(&horizon->floors[i], &horizon->floors[i + stride]) <
+		    horizon->bytes_per_s / 2)
+			return false;
+	return true;
+}
+
+static bool matters(const struct horizon *horizon, const struct trend_opts *opts)
+{
+	return horizon->bytes_per_s >= opts->least_bytes_per_s &&
+	       horizon->bytes_per_s * horizon->span_s >= opts->least_rise_bytes;
+}
+
+/* Whether the wait for a new high is much longer than any before it in the horizon. */
+static bool is_overdue(const GArray *series, const struct horizon *horizon)
+{
+	const struct point *points = points_of(series),
+			   *high = &points[series->len - horizon->point_count];
+	double longest_s = 0;
+
+	for (const struct point *point = high; point < points + series->len; point++) {
+		if (point->bytes > high->bytes + horizon->noise_bytes / BLOCKS) {
+			longest_s = MAX(longest_s, point->at_s - high->at_s);
+			high = point;
+		}
 	}
-	if (best.is_rising)
-		check_levelling(points, count, &best);
+	return end_s(series) - high->at_s > PATIENCE * longest_s;
+}
+
+/*
+ * The horizons up to end are the shorter ones. A much shorter one may lie between two steps, so its
+ * disagreement counts only if the next step is overdue.
+ */
+static bool rises(const GArray *series, const struct horizon *horizon, const struct horizon *end,
+                  const struct trend_opts *opts)
+{
+	if ((horizon->span_s < SUSPECT_SPAN_S && !opts->is_hurried) || !matters(horizon, opts) ||
+	    !is_even(horizon) ||
+	    horizon->bytes_per_s * horizon->floors_span_s <=
+	            GROWTH_NOISES * horizon->noise_bytes + opts->resolution_bytes)
+		return false;
+	for (const struct horizon *shorter = horizon + 1; shorter < end; shorter++)
+		if (are_apart(horizon, shorter))
+			return PATIENCE * shorter->span_s < horizon->span_s &&
+			       !is_overdue(series, horizon);
+	return true;
+}
+
+/*
+ * The longest, unless a shorter one is twice as tight: among many horizons, one is a little tighter
+ * by chance. Those that are long enough to be sure come first.
+ */
+static const struct horizon *best_rising(const GArray *series, const struct horizon *horizons,
+                                         size_t count, const struct trend_opts *opts)
+{
+	const struct horizon *best = NULL;
+
+	for (const struct horizon *horizon = horizons; horizon < horizons + count; horizon++) {
+		if (best && best->span_s >= opts->sure_span_s &&
+		    horizon->span_s < opts->sure_span_s)
+			break;
+		if ((!best || 2 * horizon->margin_per_s < best->margin_per_s) &&
+		    rises(series, horizon, horizons + count, opts))
+			best = horizon;
+	}
 	return best;
 }
 
-/* A single step is on the line too, unless some point is well away from both ends. */
-static bool is_straight(const struct point *points, size_t count, double least_rise_bytes)
+/*
+ * The tightest of the recent horizons that all agree. One that resolves a rise too small to matter
+ * is passed over: the shorter ones hold that rate too.
+ */
+static const struct horizon *best_current(const struct horizon *horizons, size_t count,
+                                          const struct trend_opts *opts)
 {
-	double span_s = points[count - 1].at_s - points[0].at_s,
-	       rise = points[count - 1].bytes - points[0].bytes;
-	bool has_middle = false;
+	const struct horizon *best = &horizons[count - 1];
 
-	if (rise < least_rise_bytes)
-		return false;
-	for (size_t i = 1; i + 1 < count; i++) {
-		double part = (points[i].at_s - points[0].at_s) / span_s;
+	for (size_t i = count - 1; i--;) {
+		const struct horizon *horizon = &horizons[i];
 
-		if (fabs((points[i].bytes - points[0].bytes) / rise - part) > MOST_STRAYING)
-			return false;
-		has_middle |= fmin(part, 1 - part) > MOST_STRAYING;
+		for (size_t shorter = i + 1; shorter < count; shorter++)
+			if (are_apart(horizon, &horizons[shorter]))
+				return best;
+		if (horizon->margin_per_s <= best->margin_per_s &&
+		    (horizon->bytes_per_s <= horizon->margin_per_s || matters(horizon, opts)))
+			best = horizon;
 	}
-	return has_middle;
+	return best;
 }
 
-struct trend trend__find_in_haste(const struct point *points, size_t count, double least_rise_bytes)
+/* A cache that warms up gains less from block to block. Returns what is left of that, or -1. */
+static double remaining_bytes(const struct horizon *horizon)
 {
-	struct trend trend = trend__find(points, count, least_rise_bytes);
+	const struct point *floors = horizon->floors, *last = &floors[BLOCKS - 1];
+	double slopes[BLOCKS - 2], decay_s;
 
-	for (size_t first = 0; !trend.is_rising && count <= MOST_POINTS && first + 2 < count;
-	     first++) {
-		const struct point *last = &points[count - 1];
-		double span_s = last->at_s - points[first].at_s;
+	if (horizon->floor_count < BLOCKS)
+		return -1;
+	for (size_t i = 0; i < G_N_ELEMENTS(slopes); i++) {
+		slopes[i] = slope_between(&floors[i], &floors[i + 2]);
+		if (slopes[i] <= 0 || (i && slopes[i] > LEVELLING_RATIO * slopes[i - 1]))
+			return -1;
+	}
+	decay_s = (last[-1].at_s - floors[1].at_s) / log(slopes[0] / slopes[BLOCKS - 3]);
+	return slopes[BLOCKS - 3] * decay_s *
+	       exp(-(floors[0].at_s + horizon->span_s - last[-1].at_s) / decay_s);
+}
 
-		if (span_s <
-		    fmax(LEAST_SPAN_SHARE * (last->at_s - points[0].at_s), TREND_HASTY_SPAN_S))
-			break;
-		if (is_straight(points + first, count - first,
-		                fmax(least_rise_bytes, LEAST_STRAIGHT_BYTES)) &&
-		    passes_earlier_highs(points, first, span_s, last->bytes))
-			trend = (struct trend){.is_rising = true,
-			                       .span_s = span_s,
-			                       .bytes_per_s = trend__slope(points, count, span_s)};
+/* Steps of more than step_bytes that were never taken back, from the latest to the earliest. */
+static bool is_stepping(const GArray *series, double step_bytes)
+{
+	const struct point *points = points_of(series);
+	double level = points[series->len - 1].bytes, latest_s = NAN, later_s = NAN;
+
+	for (size_t i = series->len - 1; i--;) {
+		if (points[i].bytes >= level - step_bytes)
+			continue;
+		level = points[i].bytes;
+		if (PATIENCE * (later_s - points[i].at_s) > end_s(series) - latest_s)
+			return true;
+		later_s = points[i].at_s;
+		latest_s = fmax(latest_s, later_s);
+	}
+	return false;
+}
+
+static struct trend trend_of(const GArray *series, const struct horizon *horizon)
+{
+	double final_bytes = fmin(horizon->final_bytes, points_of(series)[series->len - 1].bytes);
+
+	return (struct trend){.span_s = horizon->span_s,
+	                      .bytes_per_s = horizon->bytes_per_s,
+	                      .low_bytes_per_s = horizon->bytes_per_s - horizon->margin_per_s,
+	                      .high_bytes_per_s = horizon->bytes_per_s + horizon->margin_per_s,
+	                      .gained_bytes = fmax(final_bytes - points_of(series)[0].bytes, 0)};
+}
+
+struct trend trend__over(const GArray *points, double span_s, double resolution_bytes)
+{
+	struct horizon horizon;
+
+	if (!points->len)
+		return (struct trend){.low_bytes_per_s = -INFINITY, .high_bytes_per_s = INFINITY};
+	horizon = measure(points, span_s, resolution_bytes, &(double){0});
+	return trend_of(points, &horizon);
+}
+
+struct trend trend__estimate(const GArray *points, const struct trend_opts *opts)
+{
+	struct horizon horizons[MOST_HORIZONS];
+	size_t count = points->len ? measure_all(points, opts, horizons) : 0;
+	const struct horizon *rising = best_rising(points, horizons, count, opts), *best;
+	struct trend trend;
+
+	if (!count) {
+		trend = trend__over(points, INFINITY, opts->resolution_bytes);
+		trend.low_bytes_per_s = -INFINITY;
+		trend.high_bytes_per_s = INFINITY;
+		return trend;
+	}
+	best = rising ?: best_current(horizons, count, opts);
+	trend = trend_of(points, best);
+	trend.is_rising = rising;
+	trend.is_sure = rising && rising->span_s >= opts->sure_span_s;
+	trend.is_stepping =
+		is_stepping(points, fmax(opts->least_rise_bytes, opts->resolution_bytes) +
+	                                    GROWTH_NOISES * second_deepest_fall(points, 0));
+	for (size_t i = best - horizons + 1; i-- && !trend.levels_off;) {
+		trend.remaining_bytes = remaining_bytes(&horizons[i]);
+		trend.levels_off = trend.remaining_bytes >= 0;
 	}
 	return trend;
 }
 
-double trend__slope(const struct point *points, size_t count, double span_s)
+double trend__deepest_fall_bytes(const GArray *points)
 {
-	struct series series;
-	size_t first;
+	double high = -INFINITY, deepest = 0;
 
-	if (count < 2)
-		return 0;
-	first = span_start(points, count, span_s);
-	resample(points + first, count - first, &series);
-	return slope_of(&series);
-}
-
-double trend__noisy_slope(const struct point *points, size_t count, double span_s)
-{
-	struct series even = {.count = MOST_POINTS};
-	size_t at = 0;
-
-	if (count < TREND_LEAST_POINTS)
-		return trend__slope(points, count, span_s);
-
-	span_s = fmin(span_s, points[count - 1].at_s - points[0].at_s);
-	for (size_t i = 0, last = even.count - 1; i <= last; i++) {
-		double at_s = points[count - 1].at_s - span_s * (double)(last - i) / (double)last,
-		       part;
-
-		while (at + 2 < count && points[at + 1].at_s < at_s)
-			at++;
-		part = (at_s - points[at].at_s) / fmax(points[at + 1].at_s - points[at].at_s, 1e-9);
-		even.points[i] = (struct point){
-			at_s, points[at].bytes + part * (points[at + 1].bytes - points[at].bytes)};
+	array_for_each (struct point, point, points) {
+		high = MAX(high, point->bytes);
+		deepest = MAX(deepest, high - point->bytes);
 	}
-	return median_slope(&even, 0);
+	return deepest;
 }
 
-void trend__spark(const struct point *points, size_t count, double span_s,
-                  double levels[SPARK_POINTS])
+/* No floor shows a step in the last block, so a new high that has not come back counts too. */
+double trend__most_overall(const GArray *points, double resolution_bytes)
+{
+	struct trend whole = trend__over(points, INFINITY, resolution_bytes);
+	double high_bytes = -INFINITY;
+
+	if (!isfinite(whole.high_bytes_per_s))
+		return INFINITY;
+	for (size_t i = span_start(points, whole.span_s / BLOCKS) + 1; i--;)
+		high_bytes = fmax(high_bytes, points_of(points)[i].bytes);
+	return fmax(whole.high_bytes_per_s,
+	            (points_of(points)[points->len - 1].bytes - high_bytes) / whole.span_s);
+}
+
+void trend__spark(const GArray *points, double span_s, double levels[SPARK_POINTS])
 {
 	double low = INFINITY, high = -INFINITY;
 
 	for (int i = 0; i < SPARK_POINTS; i++) {
-		levels[i] = points[span_start(points, count,
-		                              span_s * (SPARK_POINTS - 1 - i) / (SPARK_POINTS - 1))]
-		                    .bytes;
+		double age_s = span_s * (SPARK_POINTS - 1 - i) / (SPARK_POINTS - 1);
+
+		levels[i] = points->len ? points_of(points)[span_start(points, age_s)].bytes : 0;
 		low = fmin(low, levels[i]);
 		high = fmax(high, levels[i]);
 	}

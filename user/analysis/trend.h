@@ -1,46 +1,49 @@
-/* Tells growth from noise, cycles and single steps in a series of byte counts. */
+/* The one estimator: turns a series of byte counts into a slope and an interval. */
 #pragma once
 
 #include "base/base.h"
 
-#define TREND_LEAST_POINTS 8
-/* No growth is reported on less, so that no cycle of a few seconds can pass for it. */
-#define TREND_LEAST_SPAN_S 9.0
-/* From here on it is worth opening a window. */
-#define TREND_SUSPECT_SPAN_S 5.0
-/* Near the limit, and after an OOM kill, this much has to do. */
-#define TREND_HASTY_SPAN_S 1.0
-/* Without a trend, rates are taken over this long. */
-#define DEFAULT_SPAN_S 30.0
-#define SPARK_POINTS   8
+#define SPARK_POINTS 8
 
 struct point {
 	double at_s, bytes;
 };
 
+struct trend_opts {
+	double resolution_bytes; /* a smaller change cannot be told from none */
+	double least_rise_bytes; /* a smaller rise does not matter, however sure it is */
+	double least_bytes_per_s;
+	double sure_span_s;
+	bool is_hurried; /* the limit is near or reached, so a few samples have to do */
+};
+
 struct trend {
-	bool is_rising;     /* all through the span, and still */
-	bool is_sharp;      /* the rise is far above the noise */
-	double noise_bytes; /* the deepest fall within it */
-	double span_s;      /* it ends at the last point */
+	double span_s; /* it ends at the last point */
 	double bytes_per_s;
-	/* It slows down at a pace that will end it, about this much higher. */
-	bool levels_off;
+	/* Meant to hold the true rate 99 times in 100. Infinite while there are too few points. */
+	double low_bytes_per_s, high_bytes_per_s;
+	double gained_bytes; /* since the first point, leaving out what is transient */
+	bool is_rising;      /* all through the span, and still */
+	bool is_sure;        /* it has risen for sure_span_s */
+	bool is_stepping;    /* it has taken lasting steps, and the next one is not overdue */
+	bool levels_off;     /* it rises ever more slowly, and will end remaining_bytes higher */
 	double remaining_bytes;
 };
 
-/* points are in order of time. A rise of less than least_rise_bytes within the span does not count.
- */
-struct trend trend__find(const struct point *points, size_t count, double least_rise_bytes);
-/* Near the limit, points may be few or far apart. Then a large rise in a straight line counts too.
- */
-struct trend trend__find_in_haste(const struct point *points, size_t count,
-                                  double least_rise_bytes);
+static inline bool trend__may_rise(const struct trend *trend)
+{
+	return trend->is_rising || trend->is_stepping || trend->low_bytes_per_s > 0;
+}
 
-/* The slope over the last span_s, whatever the shape. */
-double trend__slope(const struct point *points, size_t count, double span_s);
-/* The same for a level that jumps up and down. Each second counts alike, and so do near pairs. */
-double trend__noisy_slope(const struct point *points, size_t count, double span_s);
+/* Each takes an array of struct point, in order of time. */
+
+/* The current trend, over the horizon that says the most. */
+struct trend trend__estimate(const GArray *points, const struct trend_opts *opts);
+/* The slope and interval over the last span_s, whatever the shape. */
+struct trend trend__over(const GArray *points, double span_s, double resolution_bytes);
+/* From any point to a later one. */
+double trend__deepest_fall_bytes(const GArray *points);
+/* The fastest growth that fits the whole series. */
+double trend__most_overall(const GArray *points, double resolution_bytes);
 /* The last span_s in a few levels from 0 to 1. */
-void trend__spark(const struct point *points, size_t count, double span_s,
-                  double levels[SPARK_POINTS]);
+void trend__spark(const GArray *points, double span_s, double levels[SPARK_POINTS]);

@@ -8,6 +8,7 @@
 
 #include "base/signals.h"
 #include "cli/command.h"
+#include "cli/leak_status.h"
 #include "cli/recorder.h"
 #include "cli/status.h"
 #include "session/process_tree.h"
@@ -209,16 +210,6 @@ static int start(struct session *session, struct error *error)
 	return 0;
 }
 
-static int judge_growth(const struct report *report, double most_bytes_per_s)
-{
-	if (most_bytes_per_s < 0)
-		return STATUS_DONE;
-	array_for_each (struct resource, resource, report->resources)
-		if (resource->is_growing && resource__bytes_per_s(resource) > most_bytes_per_s)
-			return STATUS_GROWING;
-	return report->verdict == VERDICT_UNDECIDED ? STATUS_UNDECIDED : STATUS_DONE;
-}
-
 /* The trace may end first, and the command then runs on untraced. */
 static void see_command_out(struct session *session)
 {
@@ -242,7 +233,7 @@ int attach__run(const struct options *options)
 	err = err ?: start(&session, &error);
 	if (session.job) {
 		err = trace(&session, &error);
-		status = judge_growth(job__report(session.job), options->most_bytes_per_s);
+		status = leak_status__of(job__report(session.job), options->most_bytes_per_s);
 	}
 	if (err) {
 		error__print(&error);

@@ -38,6 +38,7 @@ int main(int argc, char **argv)
 {
 	struct options options;
 	struct error error;
+	int status;
 
 	g_log_set_handler(NULL, G_LOG_LEVEL_DEBUG, log_debug, NULL);
 #ifdef STATIC_BUILD
@@ -60,9 +61,9 @@ int main(int argc, char **argv)
 	}
 	if (!options.is_replay)
 		return attach__run(&options);
-	if (replay__run(&options, &error)) {
+	if (replay__run(&options, &status, &error)) {
 		error__print(&error);
 		return STATUS_FAILED;
 	}
-	return STATUS_DONE;
+	return status;
 }

@@ -24,7 +24,8 @@ const char options_help[] =
 	"  -p, --pid PID           the job's main process\n"
 	"  -o, --output FILE       record to FILE, which must not exist\n"
 	"  --duration TIME         end after this long, such as 30s or 5m\n"
-	"  --fail-on-growth RATE   exit with 3 above this rate, such as 10MB/min\n"
+	"  --fail-on-growth RATE   exit with 3 above this rate, such as 10MB/min, and with 4\n"
+	"                          unless the whole run rules it out\n"
 	"  --warm-up TIME          do not count what happens in this time\n"
 	"  --overhead PCT          the share of a growing job's time that may be taken (1%)\n"
 	"  --exact                 keep every probe on, whatever it costs\n"
@@ -40,6 +41,8 @@ const char options_help[] =
 	"For report:\n"
 	"  --format FORMAT         text, json, html, folded or pprof\n"
 	"  --from TIME, --to TIME  the stretch to analyse, counted from the attach\n"
+	"  --every TIME            also give the reports on the way, as a live run does\n"
+	"  --fail-on-growth RATE   as above, for that stretch\n"
 	"\n"
 	"Exit status: 0 done, 1 failed, 2 usage, 3 growing, 4 undecided. A command's own failure\n"
 	"comes first, and memtrace's are then 125 to 127.\n";
@@ -59,11 +62,13 @@ enum {
 	FORMAT,
 	FROM,
 	TO,
+	EVERY,
 };
 
 /* clang-format off */
 #define COMMON_OPTIONS \
 	{"help", no_argument, NULL, 'h'}, \
+	{"fail-on-growth", required_argument, NULL, FAIL_ON_GROWTH}, \
 	{"json", no_argument, NULL, JSON}, \
 	{"report-file", required_argument, NULL, REPORT_FILE}, \
 	{"top", required_argument, NULL, TOP}
@@ -78,7 +83,6 @@ static const struct option trace_options[] = {
 	{"exact", no_argument, NULL, EXACT},
 	{"max-blocks", required_argument, NULL, MAX_BLOCKS},
 	{"links", required_argument, NULL, LINKS},
-	{"fail-on-growth", required_argument, NULL, FAIL_ON_GROWTH},
 	{"warm-up", required_argument, NULL, WARM_UP},
 	{0},
 };
@@ -88,6 +92,7 @@ static const struct option replay_options[] = {
 	{"format", required_argument, NULL, FORMAT},
 	{"from", required_argument, NULL, FROM},
 	{"to", required_argument, NULL, TO},
+	{"every", required_argument, NULL, EVERY},
 	{0},
 };
 
@@ -178,6 +183,8 @@ static int take_option(int option, const char *word, struct options *options, st
 		return parse_moment("--from", optarg, &options->from_s, error);
 	case TO:
 		return parse_moment("--to", optarg, &options->to_s, error);
+	case EVERY:
+		return parse_time("--every", optarg, &options->every_s, error);
 	case FORMAT:
 	case JSON:
 		return parse_format(option == JSON ? "json" : optarg, &options->format, error);
@@ -238,6 +245,10 @@ static int finish_replay(int argc, char **argv, struct options *options, struct 
 	if (options->from_s >= options->to_s)
 		return error__set(error, EINVAL, "Both count from the attach.",
 		                  "--from must be before --to");
+	if (options->every_s && !options->format->is_line_by_line)
+		return error__set(error, EINVAL, "Choose text or json.",
+		                  "--every cannot put several reports in one %s file",
+		                  options->format->name);
 	return 0;
 }
 

@@ -13,6 +13,7 @@ struct options {
 	double most_bytes_per_s; /* negative: growth is no failure */
 	const struct format *format;
 	double interval_s;
+	double every_s;    /* report: one for each stretch this much longer; 0: only the last */
 	int count;         /* 0: no end */
 	double duration_s; /* 0: no end */
 	bool is_exact;

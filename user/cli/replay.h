@@ -3,4 +3,5 @@
 
 #include "cli/options.h"
 
-int replay__run(const struct options *options, struct error *error);
+/* *status is the leak test's. */
+int replay__run(const struct options *options, int *status, struct error *error);

@@ -51,6 +51,11 @@ struct process_sample *sample__add_process(struct sample *sample, int pid, uint3
 	return &g_array_index(sample->processes, struct process_sample, sample->processes->len - 1);
 }
 
+const struct process_sample *sample__process_at(const struct sample *sample, size_t index)
+{
+	return &g_array_index(sample->processes, struct process_sample, index);
+}
+
 const struct process_sample *sample__process(const struct sample *sample, uint32_t generation)
 {
 	array_for_each (struct process_sample, process, sample->processes)
@@ -75,7 +80,7 @@ const struct death *sample__principal_death(const struct sample *sample)
 
 const struct process_sample *sample__root(const struct sample *sample)
 {
-	return &g_array_index(sample->processes, struct process_sample, 0);
+	return sample__process_at(sample, 0);
 }
 
 const struct gpu_sample *sample__gpu(const struct sample *sample, int index)

@@ -111,6 +111,7 @@ struct sample {
 	bool is_from_start; /* memtrace started the command, so at_s is also the job's age */
 	int64_t host_bytes;
 	int64_t lazy_free_bytes; /* given back with MADV_FREE: resident, but not in host_bytes */
+	int64_t code_bytes;      /* the programs and libraries that its processes have loaded */
 	struct limit limit;
 	struct charges charges;
 	struct limit tmpfs_limit; /* of the one that has filled the most */
@@ -128,6 +129,7 @@ void sample__free(struct sample *sample);
 
 /* The result is valid until the next one is added. */
 struct process_sample *sample__add_process(struct sample *sample, int pid, uint32_t generation);
+const struct process_sample *sample__process_at(const struct sample *sample, size_t index);
 const struct process_sample *sample__process(const struct sample *sample, uint32_t generation);
 
 /* Of the deaths that followed this state, the first OOM kill or else the last. Or NULL. */

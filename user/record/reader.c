@@ -19,6 +19,8 @@
 struct reader {
 	sqlite3 *db;
 	struct recording *recording;
+	void (*on_sample)(void *context); /* or NULL */
+	void *context;
 };
 
 struct row {
@@ -111,6 +113,8 @@ static void read_sample(struct reader *reader, int64_t id)
 
 	if (sample && (!last || sample->at_s >= last->at_s)) {
 		history__add(reader->recording->history, sample);
+		if (reader->on_sample)
+			reader->on_sample(reader->context);
 		return;
 	}
 	sample__free(sample);
@@ -156,8 +160,9 @@ static void read_samples(struct reader *reader, const GArray *rows)
 
 	for (size_t left = rows->len; left;) {
 		read_sample(reader, g_array_index(rows, struct row, rows->len - left).id);
-		left = rows->len <= MOST_DECODED ? left - 1
-		                                 : MIN(left - 1, (size_t)((double)left / ratio));
+		left = rows->len <= MOST_DECODED || reader->on_sample
+		               ? left - 1
+		               : MIN(left - 1, (size_t)((double)left / ratio));
 	}
 }
 
@@ -227,10 +232,10 @@ static int open_file(struct reader *reader, const char *path, struct error *erro
 	return 0;
 }
 
-int reader__load(const char *path, double from_s, double to_s, struct recording *recording,
-                 struct error *error)
+int reader__replay(const char *path, double from_s, double to_s, struct recording *recording,
+                   void (*on_sample)(void *context), void *context, struct error *error)
 {
-	struct reader reader = {.recording = recording};
+	struct reader reader = {.recording = recording, .on_sample = on_sample, .context = context};
 	g_autoptr(GArray) rows = NULL;
 	int err;
 
@@ -243,7 +248,8 @@ int reader__load(const char *path, double from_s, double to_s, struct recording 
 	if (!err) {
 		read_run(&reader);
 		recording->is_whole = to_s >= recording->run.elapsed_s;
-		rows = list_samples(&reader, from_s, to_s, isinf(from_s) && isinf(to_s));
+		rows = list_samples(&reader, from_s, to_s,
+		                    isinf(from_s) && isinf(to_s) && !on_sample);
 		read_samples(&reader, rows);
 	}
 	sqlite3_close(reader.db);
@@ -255,6 +261,12 @@ int reader__load(const char *path, double from_s, double to_s, struct recording 
 	return error__set(error, EINVAL, "Times count from the attach.",
 	                  "%s has no sample in that stretch; it covers %.0f s", path,
 	                  recording->run.elapsed_s);
+}
+
+int reader__load(const char *path, double from_s, double to_s, struct recording *recording,
+                 struct error *error)
+{
+	return reader__replay(path, from_s, to_s, recording, NULL, NULL, error);
 }
 
 void reader__clear(struct recording *recording)

@@ -18,4 +18,7 @@ struct recording {
  */
 int reader__load(const char *path, double from_s, double to_s, struct recording *recording,
                  struct error *error);
+/* The same, but it reads every sample, and calls on_sample when the history has taken each. */
+int reader__replay(const char *path, double from_s, double to_s, struct recording *recording,
+                   void (*on_sample)(void *context), void *context, struct error *error);
 void reader__clear(struct recording *recording);

@@ -37,7 +37,7 @@ static void add_cause(GString *summary, const struct report *report)
 		break;
 	case CAUSE_GROWTH:
 		g_string_append_printf(summary, " Memory had been growing by %s/s for at least %s.",
-		                       units__bytes(resource__bytes_per_s(host)).text,
+		                       units__bytes(resource__rate(host)->bytes_per_s).text,
 		                       units__duration(host->span_s).text);
 		break;
 	case CAUSE_SPIKE:

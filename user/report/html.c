@@ -114,7 +114,7 @@ static json_t *profile_of(const struct report *report, bool is_exact)
 void output__html(FILE *out, const struct report *report, const struct output_opts *opts)
 {
 	json_t *data = json_pack("{so so so}", "report", output__to_json(report, opts), "timeline",
-	                         timeline_of(opts->history), "profile",
+	                         timeline_of(report->history), "profile",
 	                         profile_of(report, opts->is_exact));
 	g_autofree char *dumped = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	g_autoptr(GString) page = g_string_new(page_html), text = g_string_new(dumped);

@@ -97,19 +97,32 @@ static json_t *finding_of(const struct finding *finding)
 	return object;
 }
 
+/* Rounded outwards. */
+static json_t *interval_of(const struct rate *rate)
+{
+	if (!isfinite(rate->low_bytes_per_s) || !isfinite(rate->high_bytes_per_s))
+		return json_null();
+	return json_pack("[oo]", whole(floor(rate->low_bytes_per_s)),
+	                 whole(ceil(rate->high_bytes_per_s)));
+}
+
 static json_t *resource_of(const struct resource *resource)
 {
 	const struct limit *limit = &resource->limit;
 
 	/* clang-format off */
-	return json_pack("{ss sb sI so so so so so}",
+	return json_pack("{ss sb sI so so so so so so so so so}",
 		"name", resource->name,
 		"growing", resource->is_growing,
 		"used_bytes", (json_int_t)resource->used_bytes,
 		"limit_bytes", or_null((double)limit->bytes),
 		"limit_kind", text__to_json(limit->bytes ? limit_names[limit->kind] : NULL),
 		"seconds_to_limit", or_null(resource->seconds_to_limit),
-		"growth_bytes_per_s", whole(resource->growth_bytes_per_s),
+		"growth_bytes_per_s", whole(resource->growth.bytes_per_s),
+		"growth_interval_bytes_per_s", interval_of(&resource->growth),
+		"span_s", rounded(resource->span_s, 10),
+		"kept_bytes_per_s", or_null(resource->kept.bytes_per_s),
+		"kept_interval_bytes_per_s", resource->kept.bytes_per_s ? interval_of(&resource->kept) : json_null(),
 		"unexplained_bytes_per_s", whole(resource->unexplained_bytes_per_s));
 	/* clang-format on */
 }

@@ -15,8 +15,6 @@ struct output_opts {
 	const char *ending; /* why the final report is final */
 	const char *links;
 	uint64_t dropped_reports; /* earlier ones that could not be delivered */
-
-	const GPtrArray *history; /* for HTML */
 };
 
 /* A GPU that ran out of memory is shown at that moment, and again at the end. */

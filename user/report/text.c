@@ -6,32 +6,25 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "report/death_summary.h"
+#include "report/findings_text.h"
 #include "report/output.h"
+#include "report/paragraph.h"
 #include "report/stack_text.h"
 
-#define WIDTH     100
-#define MOST_PIDS 8
-/* A rank stands out with this many times the mean of the others. */
-#define STANDING_OUT 3
-
-static void print_wrapped(FILE *out, int indent, const char *raw)
+/* As in "12.5 ± 0.6 MiB/s". The error has the value's unit and decimals, and is rounded up. */
+static void print_rate(FILE *out, const struct rate *rate)
 {
-	g_autofree char *printable = text__printable(raw);
-	const char *at = printable;
+	struct spelled value = units__bytes(rate->bytes_per_s);
+	int digits = (int)strcspn(value.text, " "), decimals = strchr(value.text, '.') != NULL;
+	double error_bytes = (rate->high_bytes_per_s - rate->low_bytes_per_s) / 2,
+	       steps = decimals ? 10 : 1, unit_bytes = 1;
+	g_autofree char *one_unit = g_strconcat("1", value.text + digits, NULL);
 
-	while (*at) {
-		size_t length = strcspn(at, " ");
-
-		while (at[length] && indent + length + 1 + strcspn(at + length + 1, " ") <= WIDTH)
-			length += 1 + strcspn(at + length + 1, " ");
-		fprintf(out, "%*s%.*s\n", indent, "", (int)length, at);
-		at += length + (at[length] != 0);
-	}
-}
-
-static double explained_per_s(const struct resource *resource)
-{
-	return resource->growth_bytes_per_s - resource->unexplained_bytes_per_s;
+	units__parse_size(one_unit, &unit_bytes);
+	fprintf(out, "%.*s", digits, value.text);
+	if (isfinite(error_bytes))
+		fprintf(out, " ± %.*f", decimals, ceil(steps * error_bytes / unit_bytes) / steps);
+	fprintf(out, "%s/s", value.text + digits);
 }
 
 static void print_resource(FILE *out, const struct report *report, const struct resource *resource,
@@ -42,17 +35,22 @@ static void print_resource(FILE *out, const struct report *report, const struct 
 	fprintf(out, "   %s", units__bytes((double)resource->used_bytes).text);
 	if (resource->limit.bytes && resource->limit.kind != LIMIT_TMPFS)
 		fprintf(out, " of %s", units__bytes((double)resource->limit.bytes).text);
-	if (resource->is_growing)
-		fprintf(out, "   %sgrowing %s/s%s over %s", STYLE(has_colour, "1;31"),
-		        units__bytes(resource__bytes_per_s(resource)).text, STYLE(has_colour, "0"),
+	if (resource->is_growing) {
+		fprintf(out, "   %sgrowing ", STYLE(has_colour, "1;31"));
+		print_rate(out, resource__rate(resource));
+		fprintf(out, "%s over %s", STYLE(has_colour, "0"),
 		        units__duration(resource->span_s).text);
-	else if (report->verdict == VERDICT_GROWING)
-		fputs("   not growing", out);
-	else
+	} else if (report->verdict == VERDICT_GROWING) {
+		fputs(resource->doubt ? "   undecided" : "   not growing", out);
+	} else {
 		fprintf(out, "   %s%s%s %s %s",
 		        is_undecided ? STYLE(has_colour, "1;33") : STYLE(has_colour, "1;32"),
 		        verdict_names[report->verdict], STYLE(has_colour, "0"),
 		        is_undecided ? "after" : "over", units__duration(report->observed_s).text);
+	}
+	if (!is_undecided && !resource->is_growing && !resource->doubt)
+		fprintf(out, "   up to %s/s could be hiding",
+		        units__bytes(fmax(resource->growth.high_bytes_per_s, 0)).text);
 	if (resource->seconds_to_limit)
 		fprintf(out, "   limit in about %s",
 		        units__duration(resource->seconds_to_limit).text);
@@ -74,108 +72,7 @@ static void print_headline(FILE *out, const struct report *report, bool has_colo
 		print_resource(out, report, resource, has_colour);
 	}
 	if (report->waiting_for)
-		print_wrapped(out, 2, report->waiting_for);
-}
-
-static int count_ranks(const struct report *report)
-{
-	g_autoptr(GHashTable) ranks = g_hash_table_new(NULL, NULL);
-
-	array_for_each (struct process_sample, process, report->latest->processes)
-		if (process->rank >= 0)
-			g_hash_table_add(ranks, GINT_TO_POINTER(process->rank));
-	return (int)g_hash_table_size(ranks);
-}
-
-static void add_processes(GString *line, const struct report *report, const struct finding *finding)
-{
-	const struct part *parts = (struct part *)finding->parts->data;
-	double rank_per_s = 0, all_per_s = 0;
-	int ranks = count_ranks(report);
-
-	for (size_t i = 0; i < finding->parts->len; i++) {
-		if (i < MOST_PIDS)
-			g_string_append_printf(line, i ? ", %d" : "; pid %d", parts[i].pid);
-		all_per_s += parts[i].bytes_per_s;
-		rank_per_s += parts[i].rank == parts[0].rank ? parts[i].bytes_per_s : 0;
-	}
-	if (finding->parts->len > MOST_PIDS)
-		g_string_append_printf(line, " and %u more", finding->parts->len - MOST_PIDS);
-	/* On a GPU of its own, every rank is the only one. */
-	if (finding->gpu < 0 && ranks > 1 && parts[0].rank >= 0 &&
-	    rank_per_s > STANDING_OUT * (all_per_s - rank_per_s) / (ranks - 1))
-		g_string_append_printf(line,
-		                       ". Rank %d stands out, with %.0f%% of it among %d ranks",
-		                       parts[0].rank, 100 * rank_per_s / all_per_s, ranks);
-}
-
-static void print_evidence(FILE *out, const struct report *report, const struct finding *finding)
-{
-	g_autoptr(GString) line = g_string_new(NULL);
-	const char *unit = ", in blocks of %s";
-
-	if (finding->kind == KIND_RETAINED)
-		unit = finding->gpu < 0 ? ", pinned by blocks of %s" : ", in segments of %s";
-	g_string_printf(line, "%s%s since the attach", finding->is_estimated ? "About " : "",
-	                units__bytes(finding->bytes).text);
-	if (finding->block_bytes)
-		g_string_append_printf(line, unit, units__bytes(finding->block_bytes).text);
-	if (finding->weights->len > 1)
-		g_string_append_printf(line, " (the heaviest of %u stacks)", finding->weights->len);
-	if (finding->room_bytes)
-		g_string_append_printf(line, "; it will stop about %s higher",
-		                       units__bytes(finding->room_bytes).text);
-	if (report->latest->processes->len > 1)
-		add_processes(line, report, finding);
-	print_wrapped(out, 5, g_string_append_c(line, '.')->str);
-	if (finding->advice)
-		print_wrapped(out, 5, finding->advice);
-}
-
-static void print_finding(FILE *out, const struct report *report, const struct finding *finding,
-                          bool has_colour)
-{
-	static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-	const struct resource *resource = report__resource(report, finding->gpu);
-	bool is_cache = finding->kind == KIND_FILE_CACHE;
-
-	fprintf(out, "%s%s", STYLE(has_colour, "1"), kind_names[finding->kind]);
-	if (!is_cache)
-		fprintf(out, " %s", space_names[finding->space]);
-	if (report->resources->len > 1)
-		fprintf(out, " on %s", resource->name);
-	fprintf(out, "   +%s/s%s   ", units__bytes(finding->bytes_per_s).text,
-	        STYLE(has_colour, "0"));
-	if (!is_cache)
-		fprintf(out, "%.0f%%   ",
-		        100 * finding->bytes_per_s /
-		                fmax(explained_per_s(resource), resource__bytes_per_s(resource)));
-	for (int i = 0; i < SPARK_POINTS; i++)
-		fputs(bars[CLAMP(lround(finding->spark[i] * 7), 0, 7)], out);
-	fputs(finding->is_estimated ? "   estimated\n" : "\n", out);
-	if (is_cache)
-		print_wrapped(out, 5, finding->file ?: "no single file stands out");
-	else
-		stack_text__print(out, finding->stack, has_colour);
-	print_evidence(out, report, finding);
-}
-
-static void print_findings(FILE *out, const struct report *report, const struct output_opts *opts)
-{
-	double hidden_per_s = 0;
-	int number = 0;
-
-	array_for_each (struct finding, finding, report->findings) {
-		if (++number > opts->top) {
-			hidden_per_s += finding->bytes_per_s;
-			continue;
-		}
-		fprintf(out, "\n%3d  ", number);
-		print_finding(out, report, finding, opts->has_colour);
-	}
-	if (number > opts->top)
-		fprintf(out, "\n  %d more, +%s/s together; --top shows them\n", number - opts->top,
-		        units__bytes(hidden_per_s).text);
+		paragraph__print(out, 2, report->waiting_for);
 }
 
 static void print_holders(FILE *out, const GArray *holders, const struct output_opts *opts)
@@ -251,7 +148,7 @@ static void print_death(FILE *out, const struct report *report, bool has_colour)
 	g_autofree char *summary = death_summary__of(report);
 
 	fputs(STYLE(has_colour, "1"), out);
-	print_wrapped(out, 0, summary);
+	paragraph__print(out, 0, summary);
 	fputs(STYLE(has_colour, "0"), out);
 	if (report->cause != CAUSE_GROWTH)
 		print_death_stack(out, report->death);
@@ -271,6 +168,10 @@ static void print_footer(FILE *out, const struct report *report)
 			if (report->resources->len > 1)
 				fprintf(out, "%s %s", resource->gpu < 0 ? "" : ",", resource->name);
 			fprintf(out, " %s%s/s", rest > -0.5 ? "+" : "", units__bytes(rest).text);
+			if (resource->is_growing &&
+			    resource__whole_bytes_per_s(resource) == resource->growth.bytes_per_s)
+				fprintf(out, " (%d%%)",
+				        findings_text__unexplained_percent(resource));
 		}
 		fputs("     ", out);
 	}
@@ -284,7 +185,7 @@ static void print_footer(FILE *out, const struct report *report)
 	else
 		fputs("dropped nothing\n", out);
 	ptr_array_for_each (char, note, report->notes)
-		print_wrapped(out, 2, note);
+		paragraph__print(out, 2, note);
 }
 
 void output__text(FILE *out, const struct report *report, const struct output_opts *opts)
@@ -297,7 +198,7 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	if (output__shows_failure(report, opts))
 		print_failure(out, report, opts);
 	print_headline(out, report, opts->has_colour);
-	print_findings(out, report, opts);
+	findings_text__print(out, report, opts);
 	print_footer(out, report);
 	if (opts->dropped_reports)
 		fprintf(out, "  Earlier reports that could not be delivered: %" PRIu64 ".\n",

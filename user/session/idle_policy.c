@@ -14,7 +14,7 @@
 static bool hints_at_growth(const struct report *report)
 {
 	array_for_each (struct resource, resource, report->resources)
-		if (resource->is_growing || resource->is_rising || resource->is_stirring)
+		if (resource->is_growing || resource->is_rising || resource->is_creeping)
 			return true;
 	return false;
 }

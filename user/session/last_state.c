@@ -137,7 +137,7 @@ void last_state__mark_growth(const struct report *report, struct growth_mark *ma
 	bool has_grown = host->is_growing || (host->is_rising && room_share < FULL_ROOM_SHARE);
 	/* A trend outlives the growth by some seconds, in which its rate and its parts fade. */
 	bool keeps_pace = (double)MAX(now->host_bytes - mark->host_bytes, 0) >=
-	                  STALLED_PACE * host->growth_bytes_per_s * (now->at_s - mark->at_s);
+	                  STALLED_PACE * host->growth.bytes_per_s * (now->at_s - mark->at_s);
 
 	if (room_share >= STALLED_ROOM_SHARE)
 		*mark = (struct growth_mark){0};

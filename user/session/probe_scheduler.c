@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "session/stack_requests.h"
+
 #define WINDOW_TICK_S 0.01
 #define SLOWED_SHARE  0.3
 #define SOON_S        3.0
@@ -36,6 +38,7 @@ void probe_scheduler__catch_up(const struct probe_scheduler *scheduler)
 
 void probe_scheduler__follow(struct probe_scheduler *scheduler, const struct report *report)
 {
+	g_autoptr(GArray) requests = stack_requests__of(report);
 	unsigned needed_families = 0;
 
 	scheduler->wants_copies = false;
@@ -43,7 +46,7 @@ void probe_scheduler__follow(struct probe_scheduler *scheduler, const struct rep
 	scheduler->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, scheduler->tree->tracees)
 		collector__want(tracee->collector, (bool[ACCOUNTS]){0});
-	array_for_each (struct stack_request, request, report->wishes) {
+	array_for_each (struct stack_request, request, requests) {
 		struct tracee *tracee = process_tree__find(scheduler->tree, request->generation);
 		enum need need = request->is_major         ? NEED_MAJOR
 		                 : report->is_near_limit   ? NEED_LAST

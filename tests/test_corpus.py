@@ -1,0 +1,58 @@
+"""Replays real recordings, and judges every report against their truth. It needs no root."""
+
+import json
+
+import corpus
+import pytest
+from harness import MEMTRACE, replay, run_memtrace
+
+
+@pytest.mark.parametrize("name", corpus.names())
+def test_every_report_is_right(name):
+    assert corpus.judge(name, corpus.replay(str(MEMTRACE), name))
+
+
+@pytest.fixture
+def unpacked(tmp_path):
+    def unpacked(name):
+        corpus.unpack(name, path := tmp_path / name)
+        return path
+
+    return unpacked
+
+
+@pytest.mark.parametrize(
+    "name, options, status, reason",
+    [
+        ("healthy_full_buffer.1", ["--to", "19"], 0, ""),
+        ("healthy_full_buffer.1", ["--to", "12"], 4, "waiting for more samples"),
+        ("healthy_sawtooth.1", [], 4, "may have grown by up to"),
+        ("worker_leak.1", [], 3, "host grows by"),
+        ("late_leak.1", ["--to", "55"], 0, ""),
+        ("late_leak.1", [], 3, "host grows by"),
+    ],
+)
+def test_the_leak_test_on_a_recording(unpacked, name, options, status, reason):
+    result = run_memtrace("report", unpacked(name), "--fail-on-growth", "10MB/min", *options)
+    assert result.returncode == status, result.stdout + result.stderr
+    assert reason in result.stderr and bool(reason) == bool(result.stderr)
+
+
+def test_each_report_on_the_way_is_that_of_its_stretch(unpacked):
+    path = unpacked("worker_leak.1")
+    lines = run_memtrace("report", path, "--json", "--every", "10s").stdout.splitlines()
+    *on_the_way, final = map(json.loads, lines)
+    assert final == replay(path)
+    assert [report["elapsed_s"] // 10 for report in on_the_way[:2]] == [1, 2]
+    for report in on_the_way[:2]:
+        stretch = replay(path, "--to", report["elapsed_s"] + 0.05)
+        assert not report["final"]
+        assert (report["resources"], report["findings"]) == (
+            stretch["resources"],
+            stretch["findings"],
+        )
+
+
+def test_several_reports_do_not_fit_one_page(unpacked):
+    result = run_memtrace("report", unpacked("worker_leak.1"), "--format=html", "--every=5")
+    assert (result.returncode, result.stdout) == (2, "")

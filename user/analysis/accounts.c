@@ -1,0 +1,393 @@
+#include "analysis/accounts.h"
+
+#include <math.h>
+
+#include "analysis/constants.h"
+
+/* Blocks of ever-different sizes show only in a sum, and large temporaries would drown small ones.
+ */
+static const uint64_t band_starts_bytes[] = {0, LINEAR_BYTES, 64ULL * LINEAR_BYTES};
+
+#define TRANSIENT_SPAWN_BYTES (TRANSIENT_COUNT * NOMINAL_BYTES)
+
+/* The leaves that are measured directly, beside the size classes. */
+static const struct leaf_spec {
+	uint32_t account; /* the first, where each GPU has one */
+	enum kind kind;
+	enum evidence evidence;
+	bool is_common; /* the processes have it in common */
+	double resolution_bytes;
+} leaf_specs[] = {
+	{ACCOUNT_PYTHON, KIND_LIVE, EVIDENCE_OWN, false, PAGE_RESOLUTION_BYTES},
+	{MAPPED_CLASS, KIND_LIVE, EVIDENCE_STACKS, false, LIVE_RESOLUTION_BYTES},
+	{ACCOUNT_THREADS, KIND_LIVE, EVIDENCE_STACKS, false, TRANSIENT_SPAWN_BYTES},
+	{ACCOUNT_CHILDREN, KIND_LIVE, EVIDENCE_STACKS, false, TRANSIENT_SPAWN_BYTES},
+	{ACCOUNT_PINNED, KIND_LIVE, EVIDENCE_STACKS, false, LIVE_RESOLUTION_BYTES},
+	{ACCOUNT_SHARED, KIND_SHARED, EVIDENCE_OWN, true, PAGE_RESOLUTION_BYTES},
+	{ACCOUNT_WRITTEN, KIND_SHARED, EVIDENCE_STACKS, true, PAGE_RESOLUTION_BYTES},
+	{ACCOUNT_COPIED, KIND_COPIED, EVIDENCE_TOTAL, true, PAGE_RESOLUTION_BYTES},
+	{ACCOUNT_TENSORS, KIND_LIVE, EVIDENCE_OWN, false, GPU_RESOLUTION_BYTES},
+	{ACCOUNT_CUDA, KIND_LIVE, EVIDENCE_OWN, false, GPU_RESOLUTION_BYTES},
+};
+
+struct builder {
+	const struct timeline *timeline;
+	const struct urgency *urgency;
+	size_t process_count;
+	struct account_tree tree;
+};
+
+int accounts__band(size_t account)
+{
+	int band = -1;
+
+	for (size_t i = 0; i < G_N_ELEMENTS(band_starts_bytes) && account_is_chunks(account); i++)
+		band += size_class_min_bytes(account) >= band_starts_bytes[i];
+	return band;
+}
+
+/* The longer a job has been seen not to grow, the more it takes to say that it does. */
+static struct trend_opts opts_for(const struct builder *builder, double resolution_bytes)
+{
+	const struct urgency *urgency = builder->urgency;
+
+	return (struct trend_opts){
+		.resolution_bytes = resolution_bytes,
+		.least_bytes_per_s = builder->tree.gpu < 0 ? LEAST_HOST_BYTES_PER_S : 0,
+		.sure_span_s = urgency->has_run_out ? 0
+	                                            : CLAMP(builder->timeline->span_s / 2,
+	                                                    GROWTH_SPAN_S, STEADY_SPAN_S),
+		.is_hurried = urgency->is_near_limit || urgency->has_run_out};
+}
+
+static struct trend estimate(const struct builder *builder, const GArray *series,
+                             double resolution_bytes)
+{
+	struct trend_opts opts = opts_for(builder, resolution_bytes);
+
+	return trend__estimate(series, &opts);
+}
+
+/* Resident memory creeps for a while in healthy jobs too, so it needs a longer and larger rise. */
+static struct trend estimate_resident(const struct builder *builder, const GArray *series)
+{
+	struct trend_opts opts = opts_for(builder, PAGE_RESOLUTION_BYTES);
+
+	opts.least_rise_bytes = LEAST_RESIDENT_RISE_BYTES;
+	opts.sure_span_s = builder->urgency->has_run_out ? 0 : STEADY_SPAN_S;
+	return trend__estimate(series, &opts);
+}
+
+static struct trend estimate_sum(const struct builder *builder, const struct quantity *quantity,
+                                 double resolution_bytes)
+{
+	g_autoptr(GArray) series = timeline__sum(builder->timeline, quantity);
+
+	return estimate(builder, series, resolution_bytes);
+}
+
+static double process_slope(const struct builder *builder, size_t index,
+                            const struct quantity *quantity, double span_s)
+{
+	g_autoptr(GArray) series = timeline__of_process(builder->timeline, index, quantity);
+
+	return trend__over(series, span_s, 0).bytes_per_s;
+}
+
+/* Turns the processes' own slopes into their parts of the leaf's rate. */
+static void apportion(const struct builder *builder, struct leaf *leaf)
+{
+	double sum = 0;
+
+	for (size_t i = 0; i < builder->process_count; i++)
+		sum += fmax(leaf->process_per_s[i], 0);
+	for (size_t i = 0; i < builder->process_count; i++)
+		leaf->process_per_s[i] =
+			leaf->process_per_s[i] > 0
+				? leaf->trend.bytes_per_s * leaf->process_per_s[i] / sum
+				: 0;
+}
+
+static double *slopes_by_process(const struct builder *builder, const struct quantity *quantity,
+                                 double span_s)
+{
+	double *slopes = g_new(double, builder->process_count);
+
+	for (size_t i = 0; i < builder->process_count; i++)
+		slopes[i] = process_slope(builder, i, quantity, span_s);
+	return slopes;
+}
+
+static void add_leaf(struct builder *builder, struct leaf leaf, const GArray *series,
+                     bool is_common)
+{
+	trend__spark(series, leaf.trend.span_s, leaf.spark);
+	if (!is_common) {
+		leaf.process_per_s =
+			leaf.process_per_s
+				?: slopes_by_process(builder, &leaf.quantity, leaf.trend.span_s);
+		apportion(builder, &leaf);
+	}
+	g_array_append_val(builder->tree.leaves, leaf);
+}
+
+static void add_if_rising(struct builder *builder, const struct leaf_spec *spec,
+                          const struct quantity *quantity)
+{
+	g_autoptr(GArray) series = spec->is_common
+	                                   ? timeline__common(builder->timeline, quantity->account)
+	                                   : timeline__sum(builder->timeline, quantity);
+	struct trend trend = spec->evidence == EVIDENCE_TOTAL
+	                             ? estimate_resident(builder, series)
+	                             : estimate(builder, series, spec->resolution_bytes);
+
+	if (trend.is_rising)
+		add_leaf(builder,
+		         (struct leaf){spec->kind, spec->evidence, *quantity, trend,
+		                       .is_suspected = true, .is_sure = trend.is_sure},
+		         series, spec->is_common);
+}
+
+/* Adds a leaf if the class rises. Returns whether it rises or falls. */
+static bool add_class(struct builder *builder, uint32_t size_class)
+{
+	struct leaf leaf = {KIND_LIVE, EVIDENCE_OWN, .quantity.account = size_class};
+	g_autoptr(GArray) series = timeline__sum(builder->timeline, &leaf.quantity);
+	struct trend_opts opts =
+		opts_for(builder, TRANSIENT_COUNT * (double)size_class_min_bytes(size_class));
+
+	/* Whether it is fast enough to matter is asked of the band's classes together. */
+	opts.least_bytes_per_s = 0;
+	leaf.trend = trend__estimate(series, &opts);
+	if (leaf.trend.is_rising) {
+		add_leaf(builder, leaf, series, false);
+		return true;
+	}
+	array_for_each (struct point, point, series)
+		point->bytes = -point->bytes;
+	return trend__estimate(series, &opts).is_rising;
+}
+
+/*
+ * A leaf for each class that rises, and one for the classes without a trend. The rising ones count
+ * as far as their sum with the falling ones rises.
+ */
+static void add_band(struct builder *builder, int band, const bool has_changed[SIZE_CLASSES])
+{
+	struct quantity moving = {.account = ACCOUNT_CHUNKS}, rest = {.account = ACCOUNT_CHUNKS};
+	GArray *leaves = builder->tree.leaves;
+	size_t first = leaves->len;
+	struct trend net = {0};
+
+	for (uint32_t i = 0; i < SIZE_CLASSES; i++) {
+		if (accounts__band(i) == band) {
+			moving.classes[i] = has_changed[i] && add_class(builder, i);
+			rest.classes[i] = !moving.classes[i];
+		}
+	}
+	if (first < leaves->len)
+		net = estimate_sum(builder, &moving, LIVE_RESOLUTION_BYTES);
+	for (size_t i = first; i < leaves->len; i++) {
+		struct leaf *leaf = &g_array_index(leaves, struct leaf, i);
+
+		leaf->is_suspected = net.is_rising;
+		leaf->is_sure = net.is_sure && leaf->trend.is_sure;
+		leaf->trend.levels_off = net.levels_off;
+	}
+	add_if_rising(
+		builder,
+		&(struct leaf_spec){.kind = KIND_LIVE, .resolution_bytes = LIVE_RESOLUTION_BYTES},
+		&rest);
+}
+
+static void add_size_classes(struct builder *builder)
+{
+	bool has_changed[SIZE_CLASSES] = {0};
+
+	timeline__changed_classes(builder->timeline, has_changed);
+	for (size_t band = 0; band < G_N_ELEMENTS(band_starts_bytes); band++)
+		add_band(builder, (int)band, has_changed);
+}
+
+/* Blocks that replace those from before the attach would look like growth. */
+static bool is_cuda_turning_over(const struct builder *builder)
+{
+	g_autoptr(GArray) frees = timeline__sum(
+		builder->timeline, &(struct quantity){.account = ACCOUNT_UNKNOWN_FREES});
+
+	return !(builder->tree.total.is_rising &&
+	         sample__gpu(builder->timeline->latest, builder->tree.gpu)->is_independent) &&
+	       trend__over(frees, STEADY_SPAN_S, 0).bytes_per_s > 0;
+}
+
+static void add_measured_leaves(struct builder *builder)
+{
+	int gpu = builder->tree.gpu;
+
+	if (gpu < 0)
+		add_size_classes(builder);
+	for (const struct leaf_spec *spec = leaf_specs;
+	     spec < leaf_specs + G_N_ELEMENTS(leaf_specs); spec++)
+		if ((account_gpu(spec->account) < 0) == (gpu < 0) &&
+		    !(spec->account == ACCOUNT_CUDA && is_cuda_turning_over(builder)))
+			add_if_rising(builder, spec,
+			              &(struct quantity){.account = spec->account + MAX(gpu, 0)});
+}
+
+static bool is_of_chunks(const struct leaf *leaf)
+{
+	return leaf->quantity.account == ACCOUNT_CHUNKS ||
+	       account_is_chunks(leaf->quantity.account);
+}
+
+/* Whether the leaf's bytes are part of that account's. */
+static bool is_within(const struct leaf *leaf, uint32_t account)
+{
+	if (account == ACCOUNT_HEAP)
+		return is_of_chunks(leaf);
+	if (account == ACCOUNT_ANONYMOUS)
+		return leaf->process_per_s && leaf->evidence != EVIDENCE_STACKS;
+	return true;
+}
+
+/* The leaf for what an account's growth leaves over after the leaves within it. */
+static void add_remainder(struct builder *builder, enum kind kind, uint32_t account)
+{
+	struct leaf leaf = {kind, EVIDENCE_TOTAL, .quantity.account = account};
+	g_autoptr(GArray) series = timeline__sum(builder->timeline, &leaf.quantity);
+	struct trend whole = trend__over(series, builder->tree.total.span_s, PAGE_RESOLUTION_BYTES);
+	g_autofree double *slopes = slopes_by_process(builder, &leaf.quantity, whole.span_s);
+
+	leaf.trend = whole;
+	array_for_each (struct leaf, inner, builder->tree.leaves) {
+		if (!is_within(inner, account))
+			continue;
+		leaf.trend.bytes_per_s -= inner->trend.bytes_per_s;
+		for (size_t i = 0; i < builder->process_count; i++)
+			slopes[i] -= inner->process_per_s[i];
+	}
+	if (leaf.trend.bytes_per_s <= fmax(MINOR_SHARE * builder->tree.total.bytes_per_s, 0) ||
+	    leaf.trend.bytes_per_s * whole.span_s < PAGE_RESOLUTION_BYTES)
+		return;
+	leaf.trend.gained_bytes *= leaf.trend.bytes_per_s / whole.bytes_per_s;
+	leaf.process_per_s = g_steal_pointer(&slopes);
+	leaf.is_suspected = leaf.is_sure = true;
+	add_leaf(builder, leaf, series, false);
+}
+
+/* The gap also widens when tensors are released, so the cache itself has to grow. */
+static void add_free_segments(struct builder *builder)
+{
+	int gpu = builder->tree.gpu;
+
+	if (estimate_sum(builder, &(struct quantity){.account = ACCOUNT_RESERVED + gpu},
+	                 PAGE_RESOLUTION_BYTES)
+	            .is_rising)
+		add_if_rising(builder,
+		              &(struct leaf_spec){.kind = KIND_RETAINED,
+		                                  .resolution_bytes = PAGE_RESOLUTION_BYTES},
+		              &(struct quantity){.account = ACCOUNT_GAP + gpu});
+}
+
+static void measure_total(struct builder *builder, const GArray *series)
+{
+	builder->tree.total = estimate_resident(builder, series);
+	builder->tree.is_creeping = estimate(builder, series, PAGE_RESOLUTION_BYTES).is_rising;
+	builder->tree.most_run_bytes_per_s = trend__most_overall(series, PAGE_RESOLUTION_BYTES);
+}
+
+/* A leak that is lost in the total's noise sets the span, so that the rates can be compared. */
+static void follow_largest_leaf(struct builder *builder, const GArray *series)
+{
+	struct account_tree *tree = &builder->tree;
+	double largest_per_s = 0, span_s = 0;
+	bool is_stepping = tree->total.is_stepping;
+
+	array_for_each (struct leaf, leaf, tree->leaves) {
+		if (leaf->is_sure && !leaf->trend.levels_off && leaf->evidence == EVIDENCE_OWN &&
+		    leaf->trend.bytes_per_s > largest_per_s) {
+			largest_per_s = leaf->trend.bytes_per_s;
+			span_s = leaf->trend.span_s;
+		}
+	}
+	if (!largest_per_s)
+		return;
+	tree->total = trend__over(series, span_s, PAGE_RESOLUTION_BYTES);
+	tree->total.is_stepping = is_stepping;
+}
+
+/*
+ * A heap keeps the size of its highest peak, and the peaks of a cycle vary with the job's pace. The
+ * heap's size never falls then, and its free chunks show the noise instead.
+ */
+static bool may_be_higher_peaks(const struct builder *builder)
+{
+	const struct trend *total = &builder->tree.total;
+
+	if (total->span_s > SETTLED_S || builder->urgency->is_near_limit ||
+	    builder->urgency->has_run_out)
+		return false;
+	array_for_each (struct leaf, leaf, builder->tree.leaves) {
+		g_autoptr(GArray) free = NULL;
+
+		if (leaf->kind != KIND_RETAINED || leaf->trend.bytes_per_s < total->bytes_per_s / 2)
+			continue;
+		free = timeline__sum(builder->timeline,
+		                     &(struct quantity){.account = ACCOUNT_FREE_CHUNKS});
+		return total->bytes_per_s * total->span_s <
+		       GROWTH_NOISES * trend__deepest_fall_bytes(free);
+	}
+	return false;
+}
+
+static void clear_leaf(void *leaf)
+{
+	g_free(((struct leaf *)leaf)->process_per_s);
+}
+
+struct account_tree accounts__measure(const struct timeline *timeline, int gpu,
+                                      const struct urgency *urgency)
+{
+	struct builder builder = {timeline, urgency, timeline->latest->processes->len,
+	                          .tree = {.gpu = gpu, .leaves = array_of(struct leaf)}};
+	g_autoptr(GArray) series = timeline__used(timeline, gpu);
+
+	g_array_set_clear_func(builder.tree.leaves, clear_leaf);
+	measure_total(&builder, series);
+	add_measured_leaves(&builder);
+	if (!builder.tree.total.is_rising)
+		follow_largest_leaf(&builder, series);
+	if (gpu < 0) {
+		/* A remainder explains a rise of the total, and without one it is only noise. */
+		if (trend__may_rise(&builder.tree.total)) {
+			add_remainder(&builder, KIND_RETAINED, ACCOUNT_HEAP);
+			add_remainder(&builder, KIND_LIVE, ACCOUNT_ANONYMOUS);
+			builder.tree.total.is_sure &= !may_be_higher_peaks(&builder);
+		}
+	} else {
+		add_free_segments(&builder);
+		/* The probes did not stay on, or PyTorch is too old to report its totals. */
+		if (builder.tree.total.is_rising && !builder.tree.leaves->len)
+			add_remainder(&builder, KIND_LIVE, ACCOUNT_GPU_USED + gpu);
+	}
+	return builder.tree;
+}
+
+struct leaf accounts__file_cache(const struct timeline *timeline, size_t process_index)
+{
+	struct leaf leaf = {KIND_FILE_CACHE, .quantity.account = ACCOUNT_FILE_CACHE};
+	g_autoptr(GArray) series = timeline__of_process(timeline, process_index, &leaf.quantity);
+
+	leaf.trend = trend__estimate(
+		series, &(struct trend_opts){.resolution_bytes = PAGE_RESOLUTION_BYTES,
+	                                     .least_rise_bytes = LEAST_RESIDENT_RISE_BYTES,
+	                                     .sure_span_s = GROWTH_SPAN_S});
+	leaf.is_sure = leaf.trend.is_sure;
+	trend__spark(series, leaf.trend.span_s, leaf.spark);
+	return leaf;
+}
+
+void accounts__clear(struct account_tree *tree)
+{
+	g_array_unref(tree->leaves);
+}

@@ -1,0 +1,64 @@
+/* Every tunable number of the analysis, each with its reason. */
+#pragma once
+
+#include "base/base.h"
+
+/* The estimator. */
+
+/* Blocks in a horizon: enough to tell a line from a step, and each still has several samples. */
+#define BLOCKS 6
+/* Fewer samples line up by chance too often, among the hundreds of series that are judged. */
+#define LEAST_POINTS 8
+/* An interval allows for this many times the noise. It then holds about 99 times in 100. */
+#define INTERVAL_NOISES 3.0
+/* Growth needs one more, so that it is not reported from the very edge of its interval. */
+#define GROWTH_NOISES 4.0
+/* A horizon is stale if one up to this many times shorter disagrees with it. Likewise, a series of
+ * steps has ended after this many times its longest pause. */
+#define PATIENCE 3.0
+/* A rise levels off if the slope keeps at most this share from each block to the next. */
+#define LEVELLING_RATIO 0.85
+
+/* Spans. */
+
+/* The shortest horizon. A rise of this length is worth a window, so that its stacks come in time.
+ */
+#define SUSPECT_SPAN_S 5.0
+/* No growth is reported on less, so that no cycle of a few seconds can pass for it. */
+#define GROWTH_SPAN_S 9.0
+/* Twice that: what `steady` needs, and what growth needs where only resident memory shows it. */
+#define STEADY_SPAN_S (2 * GROWTH_SPAN_S)
+/* With the limit this close, there is no time to wait for a verdict before taking stacks. */
+#define NEAR_LIMIT_S 25.0
+/* What happens within this time is one event: a spike before a kill, or a block being replaced. */
+#define TRANSIENT_S 3.0
+/* A job settles in this time: its imports end, even on a slow file system, and its heap meets
+ * the highest peak of a short cycle. */
+#define SETTLED_S 120.0
+
+/* Sizes. */
+
+/* Counts of live blocks are exact, but an interpreter's own caches move by up to this much. */
+#define LIVE_RESOLUTION_BYTES (128 * KIB)
+/* Tensors on a GPU have no such caches beside them, and a kept loss takes only 512 bytes a step. */
+#define GPU_RESOLUTION_BYTES (16 * KIB)
+/* Resident memory moves by huge pages, and a GPU's by segments of the same size. */
+#define PAGE_RESOLUTION_BYTES (2 * MIB)
+/* Healthy jobs creep by a few of those, as they touch pages that they have reserved before. */
+#define LEAST_RESIDENT_RISE_BYTES (4 * PAGE_RESOLUTION_BYTES)
+/* Slower growth takes more than a week to reach a gigabyte. Logs and counters do that. */
+#define LEAST_HOST_BYTES_PER_S KIB
+/* Where blocks, threads or descriptors are counted, this many more may be transients. */
+#define TRANSIENT_COUNT 2
+
+/* Shares. */
+
+/* A window sees a short stretch of an uneven job. A stack answers for at most this many times the
+ * rate at which it was seen to keep memory, and the rest stays unexplained. */
+#define MOST_STRETCH 3.0
+/* A smaller share of the growth is not listed as a finding, and stays in the remainder. */
+#define LISTED_SHARE 0.005
+/* Rates are good to about this share, so a smaller difference between two of them means nothing. */
+#define MINOR_SHARE 0.15
+/* A part that changes the story: it gets a finding without a stack, a note, or the reserve. */
+#define MAJOR_SHARE 0.25

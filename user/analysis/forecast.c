@@ -1,0 +1,76 @@
+#include "analysis/forecast.h"
+
+#include <math.h>
+
+#include "analysis/constants.h"
+#include "model/history.h"
+
+double forecast__recent_bytes_per_s(const GPtrArray *history, size_t last)
+{
+	g_autoptr(GArray) points = array_of(struct point);
+
+	for (size_t i = 0; i <= last; i++) {
+		const struct sample *sample = history->pdata[i];
+
+		g_array_append_vals(points,
+		                    &(struct point){sample->at_s, (double)sample->host_bytes}, 1);
+	}
+	return trend__over(points, NEAR_LIMIT_S, 0).bytes_per_s;
+}
+
+bool forecast__is_near_limit(const GPtrArray *history)
+{
+	const struct limit *limit = &history__latest(history)->limit;
+
+	return limit->bytes && history->len > 2 &&
+	       (double)limit->room_bytes <
+	               NEAR_LIMIT_S * forecast__recent_bytes_per_s(history, history->len - 1);
+}
+
+struct filling {
+	double bytes_per_s, room_bytes;
+};
+
+/* A buffer that is filling adds its rate only until it is full. Returns 0 for never. */
+static double seconds_to_fill(double room_bytes, double bytes_per_s, const struct filling *filling)
+{
+	double lasting_per_s = bytes_per_s - filling->bytes_per_s;
+
+	if (bytes_per_s <= 0)
+		return 0;
+	if (filling->bytes_per_s * room_bytes / bytes_per_s <= filling->room_bytes)
+		return fmax(room_bytes / bytes_per_s, 1);
+	return lasting_per_s > MINOR_SHARE * bytes_per_s
+	               ? (room_bytes - filling->room_bytes) / lasting_per_s
+	               : 0;
+}
+
+void forecast__time_to_limit(const struct report *report, struct resource *resource)
+{
+	const struct limit *tmpfs = &report->latest->tmpfs_limit;
+	double room_bytes = (double)resource->limit.room_bytes, tmpfs_s = 0;
+	struct filling filling = {0};
+	bool takes_cache = false;
+
+	if (!resource->is_growing || !resource->limit.bytes)
+		return;
+	array_for_each (struct finding, finding, report->findings) {
+		if (finding->gpu != resource->gpu)
+			continue;
+		filling.bytes_per_s += finding->kind == KIND_FILLING ? finding->bytes_per_s : 0;
+		filling.room_bytes += finding->room_bytes;
+		takes_cache |= finding->kind == KIND_LIVE && finding->space == SPACE_TENSOR;
+	}
+	/* A small leak of tensors first fills the holes in PyTorch's cache. */
+	if (takes_cache && !resource->is_rising)
+		room_bytes += (double)sample__gpu(report->latest, resource->gpu)->cached_bytes;
+	resource->seconds_to_limit =
+		seconds_to_fill(room_bytes, resource__whole_bytes_per_s(resource), &filling);
+	if (tmpfs->bytes)
+		tmpfs_s = seconds_to_fill((double)tmpfs->room_bytes, resource->tmpfs_bytes_per_s,
+		                          &filling);
+	if (tmpfs_s && tmpfs_s < (resource->seconds_to_limit ?: INFINITY)) {
+		resource->seconds_to_limit = tmpfs_s;
+		resource->limit = *tmpfs;
+	}
+}

@@ -1,0 +1,272 @@
+#include "analysis/timeline.h"
+
+#include <math.h>
+
+#include "analysis/constants.h"
+
+/*
+ * A command is starting up while it loads code. That is over once it has loaded none for as long as
+ * growth takes to show. Returns the sample with which the job proper begins.
+ */
+static size_t end_of_start_up(const struct sample *const *samples, size_t count)
+{
+	size_t end = 0;
+
+	for (size_t i = 1; i < count && samples[i]->is_from_start; i++) {
+		if (samples[i]->at_s > SETTLED_S ||
+		    samples[i - 1]->at_s > samples[end]->at_s + GROWTH_SPAN_S)
+			break;
+		if (samples[i]->code_bytes > samples[i - 1]->code_bytes)
+			end = i;
+	}
+	return end;
+}
+
+/* Old samples are thinned, which leaves gaps too, but none that is long for its age. */
+static bool is_gap_before(const struct timeline *timeline, size_t index)
+{
+	const struct sample *const *samples = timeline->samples;
+	double start_s = samples[index - 1]->at_s, length_s = samples[index]->at_s - start_s,
+	       usual_s = index > 1                     ? start_s - samples[index - 2]->at_s
+	                 : index + 1 < timeline->count ? samples[2]->at_s - samples[1]->at_s
+	                                               : 0;
+
+	return length_s > fmax(SUSPECT_SPAN_S, BLOCKS * usual_s) &&
+	       BLOCKS * length_s > timeline->latest->at_s - start_s;
+}
+
+static void measure_coverage(struct timeline *timeline)
+{
+	timeline->span_s = timeline->latest->at_s - timeline->samples[0]->at_s;
+	for (size_t i = 1; i < timeline->count; i++) {
+		const struct sample *before = timeline->samples[i - 1];
+		double length_s = timeline->samples[i]->at_s - before->at_s;
+
+		if (!is_gap_before(timeline, i)) {
+			timeline->watched_s += before->is_stopped ? 0 : length_s;
+		} else if (length_s > timeline->gap_s) {
+			timeline->gap_s = length_s;
+			timeline->gap_start_s = before->at_s;
+		}
+	}
+}
+
+static void clear_process(void *process)
+{
+	g_ptr_array_unref(((struct process_history *)process)->samples);
+}
+
+static struct process_history *find_process(struct timeline *timeline, GHashTable *places,
+                                            uint32_t generation)
+{
+	size_t place = GPOINTER_TO_SIZE(g_hash_table_lookup(places, GUINT_TO_POINTER(generation)));
+
+	return place ? &g_array_index(timeline->processes, struct process_history, place - 1)
+	             : NULL;
+}
+
+static struct process_history *add_process(struct timeline *timeline, GHashTable *places,
+                                           uint32_t generation)
+{
+	g_array_append_vals(timeline->processes, &(struct process_history){0, g_ptr_array_new()},
+	                    1);
+	g_hash_table_insert(places, GUINT_TO_POINTER(generation),
+	                    GSIZE_TO_POINTER(timeline->processes->len));
+	return &g_array_index(timeline->processes, struct process_history,
+	                      timeline->processes->len - 1);
+}
+
+static void index_processes(struct timeline *timeline)
+{
+	g_autoptr(GHashTable) places = g_hash_table_new(NULL, NULL);
+
+	timeline->processes = array_of(struct process_history);
+	g_array_set_clear_func(timeline->processes, clear_process);
+	array_for_each (struct process_sample, process, timeline->latest->processes)
+		add_process(timeline, places, process->generation);
+	for (size_t i = 0; i < timeline->count; i++) {
+		array_for_each (struct process_sample, process, timeline->samples[i]->processes) {
+			struct process_history *own =
+				find_process(timeline, places, process->generation)
+					?: add_process(timeline, places, process->generation);
+
+			own->first = own->samples->len ? own->first : i;
+			g_ptr_array_set_size(own->samples, (int)(i - own->first));
+			g_ptr_array_add(own->samples, process);
+		}
+	}
+}
+
+void timeline__init(struct timeline *timeline, const GPtrArray *history, bool has_run_out)
+{
+	const struct sample *const *samples = (const struct sample *const *)history->pdata;
+	const struct sample *latest = samples[history->len - 1];
+	size_t first = end_of_start_up(samples, history->len);
+	bool is_starting_up = latest->is_from_start &&
+	                      latest->at_s < (first ? samples[first]->at_s : 0) + GROWTH_SPAN_S;
+
+	first = is_starting_up && has_run_out ? 0 : first;
+	*timeline = (struct timeline){
+		.samples = samples + first,
+		.count = history->len - first,
+		.latest = latest,
+		.is_starting_up = is_starting_up && !has_run_out,
+		.is_stopped = latest->is_stopped && !has_run_out,
+		.start_up_s = first ? samples[first]->at_s : 0,
+	};
+	measure_coverage(timeline);
+	index_processes(timeline);
+}
+
+void timeline__clear(struct timeline *timeline)
+{
+	g_array_unref(timeline->processes);
+}
+
+const struct process_history *timeline__process(const struct timeline *timeline, size_t index)
+{
+	return &g_array_index(timeline->processes, struct process_history, index);
+}
+
+static void add_point(GArray *points, const struct sample *sample, double bytes)
+{
+	g_array_append_vals(points, &(struct point){sample->at_s, bytes}, 1);
+}
+
+/* What is no longer measured, as in a job that the agent has put to rest, has no current trend. */
+static GArray *unless_stale(const struct timeline *timeline, GArray *points)
+{
+	const struct point *last =
+		points->len > 1 ? &g_array_index(points, struct point, points->len - 1) : NULL;
+
+	if (last && timeline->latest->at_s - last->at_s >
+	                    PATIENCE * fmax(STEADY_SPAN_S, last->at_s - last[-1].at_s))
+		g_array_set_size(points, 0);
+	return points;
+}
+
+GArray *timeline__used(const struct timeline *timeline, int gpu)
+{
+	GArray *points = array_of(struct point);
+
+	for (size_t i = 0; i < timeline->count; i++) {
+		const struct sample *sample = timeline->samples[i];
+		const struct gpu_sample *device = sample__gpu(sample, gpu);
+		/* Large temporaries make a single reading far noisier than the mean of many. */
+		const struct reading *mean = readings__find(sample->readings, ACCOUNT_ANONYMOUS);
+
+		if (device)
+			add_point(points, sample, (double)device->used_bytes);
+		else if (gpu < 0)
+			add_point(points, sample,
+			          (double)(mean ? mean->amount : sample->host_bytes));
+	}
+	return points;
+}
+
+GArray *timeline__common(const struct timeline *timeline, uint32_t account)
+{
+	GArray *points = array_of(struct point);
+
+	for (size_t i = 0; i < timeline->count; i++) {
+		const struct reading *reading =
+			readings__find(timeline->samples[i]->readings, account);
+
+		if (reading)
+			add_point(points, timeline->samples[i], (double)reading->amount);
+	}
+	return unless_stale(timeline, points);
+}
+
+static int64_t chunk_bytes(const struct heap_counts *heap, const bool *classes)
+{
+	int64_t bytes = 0;
+
+	for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++)
+		bytes += !classes || classes[i] ? heap->used_bytes[i] : 0;
+	return bytes;
+}
+
+/* Returns NAN if it was not measured in this sample. */
+static double read_quantity(const struct process_sample *process, const struct quantity *quantity)
+{
+	const struct heap_counts *heap = process ? process->heap : NULL;
+	const struct reading *reading;
+
+	if (quantity->account < SIZE_CLASSES)
+		return heap ? (double)heap->used_bytes[quantity->account] : NAN;
+	switch (quantity->account) {
+	case ACCOUNT_PYTHON:
+		return heap ? (double)heap->python_bytes : NAN;
+	case ACCOUNT_CHUNKS:
+		return heap ? (double)chunk_bytes(heap, quantity->classes) : NAN;
+	case ACCOUNT_FREE_CHUNKS:
+		return heap ? (double)heap->free_bytes : NAN;
+	case ACCOUNT_HEAP:
+		/* Another allocator may move the break too, and the census skips what it takes. */
+		return heap ? (double)(chunk_bytes(heap, NULL) + heap->free_bytes +
+		                       (process->has_foreign_allocator ? 0 : heap->skipped_bytes))
+		            : NAN;
+	default:
+		reading = process ? readings__find(process->readings, quantity->account) : NULL;
+		return reading ? (double)reading->amount : NAN;
+	}
+}
+
+GArray *timeline__of_process(const struct timeline *timeline, size_t index,
+                             const struct quantity *quantity)
+{
+	const struct process_history *process = timeline__process(timeline, index);
+	GArray *points = array_of(struct point);
+
+	for (size_t i = 0; i < process->samples->len; i++) {
+		double bytes = read_quantity(process->samples->pdata[i], quantity);
+
+		if (!isnan(bytes))
+			add_point(points, timeline->samples[process->first + i], bytes);
+	}
+	return unless_stale(timeline, points);
+}
+
+GArray *timeline__sum(const struct timeline *timeline, const struct quantity *quantity)
+{
+	GArray *series = g_array_set_size(array_of(struct point), timeline->count);
+	g_autofree bool *is_read = g_new0(bool, timeline->count);
+	struct point *points = (struct point *)series->data;
+	size_t count = 0;
+
+	array_for_each (struct process_history, process, timeline->processes) {
+		double first_bytes = NAN, gained_bytes = 0;
+
+		for (size_t i = 0; i < process->samples->len; i++) {
+			double bytes = read_quantity(process->samples->pdata[i], quantity);
+
+			if (!isnan(bytes)) {
+				first_bytes = isnan(first_bytes) ? bytes : first_bytes;
+				gained_bytes = bytes - first_bytes;
+				is_read[process->first + i] = true;
+			}
+			points[process->first + i].bytes += gained_bytes;
+		}
+	}
+	for (size_t i = 0; i < timeline->count; i++)
+		if (is_read[i])
+			points[count++] =
+				(struct point){timeline->samples[i]->at_s, points[i].bytes};
+	return unless_stale(timeline, g_array_set_size(series, count));
+}
+
+void timeline__changed_classes(const struct timeline *timeline, bool classes[SIZE_CLASSES])
+{
+	array_for_each (struct process_history, process, timeline->processes) {
+		const struct heap_counts *first = NULL;
+
+		ptr_array_for_each (const struct process_sample, sample, process->samples) {
+			if (!sample || !sample->heap)
+				continue;
+			first = first ?: sample->heap;
+			for (size_t i = 0; i < SIZE_CLASSES; i++)
+				classes[i] |= sample->heap->used_bytes[i] != first->used_bytes[i];
+		}
+	}
+}

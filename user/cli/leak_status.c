@@ -1,0 +1,24 @@
+#include "cli/leak_status.h"
+
+#include <stdio.h>
+
+#include "analysis/leak_test.h"
+#include "cli/status.h"
+
+int leak_status__of(const struct report *report, double most_bytes_per_s)
+{
+	g_autofree char *reason = NULL;
+
+	if (most_bytes_per_s < 0)
+		return STATUS_DONE;
+	switch (leak_test__judge(report, most_bytes_per_s, &reason)) {
+	case LEAK_TEST_PASSED:
+		return STATUS_DONE;
+	case LEAK_TEST_FAILED:
+		fprintf(stderr, "memtrace: the leak test failed: %s.\n", reason);
+		return STATUS_GROWING;
+	default:
+		fprintf(stderr, "memtrace: the leak test is undecided: %s.\n", reason);
+		return STATUS_UNDECIDED;
+	}
+}

@@ -1,0 +1,256 @@
+#include "report/findings_text.h"
+
+#include <math.h>
+
+#include "base/units.h"
+#include "report/paragraph.h"
+#include "report/stack_text.h"
+
+#define MOST_PIDS 8
+/* A rank stands out with this many times the mean of the others. */
+#define STANDING_OUT 3
+
+/* The findings of one cause on one resource, such as a leak and the heap that it pins. */
+struct entry {
+	GPtrArray *findings; /* largest first */
+	double bytes_per_s;
+	int percent;
+};
+
+static const struct finding *largest_of(const struct entry *entry)
+{
+	return entry->findings->pdata[0];
+}
+
+/* Free memory is retained because of what is kept, so that has the stack to show. */
+static const struct finding *origin_of(const struct entry *entry)
+{
+	ptr_array_for_each (const struct finding, finding, entry->findings)
+		if (finding->kind != KIND_RETAINED)
+			return finding;
+	return largest_of(entry);
+}
+
+static struct entry *entry_for(GArray *entries, const struct finding *finding)
+{
+	array_for_each (struct entry, entry, entries)
+		if (finding->stack && largest_of(entry)->stack &&
+		    largest_of(entry)->cause == finding->cause &&
+		    largest_of(entry)->gpu == finding->gpu)
+			return entry;
+	g_array_append_vals(entries, &(struct entry){.findings = g_ptr_array_new()}, 1);
+	return &g_array_index(entries, struct entry, entries->len - 1);
+}
+
+static int compare_entries(const void *left, const void *right)
+{
+	const struct entry *a = left, *b = right;
+
+	return COMPARE(b->bytes_per_s, a->bytes_per_s)
+	               ?: COMPARE(largest_of(a)->id, largest_of(b)->id);
+}
+
+static void clear_entry(void *entry)
+{
+	g_ptr_array_unref(((struct entry *)entry)->findings);
+}
+
+static int percent_of(const struct resource *resource, double bytes_per_s)
+{
+	double whole_per_s = resource__whole_bytes_per_s(resource);
+
+	/* A total that is only noise is no measure for the findings. */
+	if (whole_per_s != resource->growth.bytes_per_s)
+		whole_per_s = fmax(whole_per_s, resource__explained_bytes_per_s(resource));
+	return whole_per_s > 0 ? (int)lround(fmin(100 * bytes_per_s / whole_per_s, G_MAXSHORT)) : 0;
+}
+
+int findings_text__unexplained_percent(const struct resource *resource)
+{
+	return 100 - percent_of(resource, resource__explained_bytes_per_s(resource));
+}
+
+/* The running sum is what is rounded, so that the percentages add up. */
+static void assign_percentages(const struct resource *resource, GArray *entries)
+{
+	double sum_per_s = 0;
+	int given = 0;
+
+	array_for_each (struct entry, entry, entries) {
+		if (largest_of(entry)->gpu != resource->gpu ||
+		    largest_of(entry)->kind == KIND_FILE_CACHE)
+			continue;
+		sum_per_s += entry->bytes_per_s;
+		entry->percent = percent_of(resource, sum_per_s) - given;
+		given += entry->percent;
+	}
+}
+
+static GArray *entries_of(const struct report *report)
+{
+	GArray *entries = array_of(struct entry);
+
+	g_array_set_clear_func(entries, clear_entry);
+	array_for_each (struct finding, finding, report->findings) {
+		struct entry *entry = entry_for(entries, finding);
+
+		g_ptr_array_add(entry->findings, finding);
+		entry->bytes_per_s += finding->bytes_per_s;
+	}
+	g_array_sort(entries, compare_entries);
+	array_for_each (struct resource, resource, report->resources)
+		assign_percentages(resource, entries);
+	return entries;
+}
+
+static int count_ranks(const struct report *report)
+{
+	g_autoptr(GHashTable) ranks = g_hash_table_new(NULL, NULL);
+
+	array_for_each (struct process_sample, process, report->latest->processes)
+		if (process->rank >= 0)
+			g_hash_table_add(ranks, GINT_TO_POINTER(process->rank));
+	return (int)g_hash_table_size(ranks);
+}
+
+static void add_processes(GString *line, const struct report *report, const struct finding *finding)
+{
+	const struct part *parts = (struct part *)finding->parts->data;
+	double rank_per_s = 0, all_per_s = 0;
+	int ranks = count_ranks(report);
+
+	for (size_t i = 0; i < finding->parts->len; i++) {
+		if (i < MOST_PIDS)
+			g_string_append_printf(line, i ? ", %d" : "; pid %d", parts[i].pid);
+		all_per_s += parts[i].bytes_per_s;
+		rank_per_s += parts[i].rank == parts[0].rank ? parts[i].bytes_per_s : 0;
+	}
+	if (finding->parts->len > MOST_PIDS)
+		g_string_append_printf(line, " and %u more", finding->parts->len - MOST_PIDS);
+	/* On a GPU of its own, every rank is the only one. */
+	if (finding->gpu < 0 && ranks > 1 && parts[0].rank >= 0 &&
+	    rank_per_s > STANDING_OUT * (all_per_s - rank_per_s) / (ranks - 1))
+		g_string_append_printf(line,
+		                       ". Rank %d stands out, with %.0f%% of it among %d ranks",
+		                       parts[0].rank, 100 * rank_per_s / all_per_s, ranks);
+}
+
+static void add_kind(GString *line, const struct finding *finding)
+{
+	g_string_append(line, kind_names[finding->kind]);
+	if (finding->kind != KIND_FILE_CACHE)
+		g_string_append_printf(line, " %s", space_names[finding->space]);
+}
+
+static void print_evidence(FILE *out, const struct report *report, const struct finding *finding,
+                           bool is_one_of_several)
+{
+	g_autoptr(GString) line = g_string_new(NULL);
+	const char *unit = ", in blocks of %s";
+
+	if (finding->kind == KIND_RETAINED)
+		unit = finding->gpu < 0 ? ", pinned by blocks of %s" : ", in segments of %s";
+	if (is_one_of_several) {
+		add_kind(line, finding);
+		g_string_append_printf(line, " +%s/s. ", units__bytes(finding->bytes_per_s).text);
+	}
+	g_string_append_printf(line, "%s%s since the attach", finding->is_estimated ? "About " : "",
+	                       units__bytes(finding->bytes).text);
+	if (finding->block_bytes)
+		g_string_append_printf(line, unit, units__bytes(finding->block_bytes).text);
+	if (finding->weights->len > 1)
+		g_string_append_printf(line, " (the heaviest of %u stacks)", finding->weights->len);
+	if (finding->room_bytes)
+		g_string_append_printf(line, "; it will stop about %s higher",
+		                       units__bytes(finding->room_bytes).text);
+	if (report->latest->processes->len > 1)
+		add_processes(line, report, finding);
+	paragraph__print(out, 5, g_string_append_c(line, '.')->str);
+}
+
+static void print_heading(FILE *out, const struct report *report, const struct entry *entry,
+                          bool has_colour)
+{
+	static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+	const struct finding *largest = largest_of(entry);
+	g_autoptr(GString) kinds = g_string_new(NULL);
+
+	ptr_array_for_each (const struct finding, finding, entry->findings)
+		add_kind(g_string_append(kinds, kinds->len ? ", " : ""), finding);
+	if (report->resources->len > 1)
+		g_string_append_printf(kinds, " on %s",
+		                       report__resource(report, largest->gpu)->name);
+	fprintf(out, "%s%s   +%s/s%s   ", STYLE(has_colour, "1"), kinds->str,
+	        units__bytes(entry->bytes_per_s).text, STYLE(has_colour, "0"));
+	if (largest->kind != KIND_FILE_CACHE)
+		fprintf(out, "%d%%   ", entry->percent);
+	for (int i = 0; i < SPARK_POINTS; i++)
+		fputs(bars[CLAMP(lround(largest->spark[i] * 7), 0, 7)], out);
+	fputs(origin_of(entry)->is_estimated ? "   estimated\n" : "\n", out);
+}
+
+static void print_entry(FILE *out, const struct report *report, const struct entry *entry,
+                        bool has_colour)
+{
+	const struct finding *origin = origin_of(entry), *largest = largest_of(entry);
+
+	print_heading(out, report, entry, has_colour);
+	if (origin->kind == KIND_FILE_CACHE)
+		paragraph__print(out, 5, origin->file ?: "no single file stands out");
+	else
+		stack_text__print(out, origin->stack, has_colour);
+	ptr_array_for_each (const struct finding, finding, entry->findings)
+		print_evidence(out, report, finding, entry->findings->len > 1);
+	if (origin->advice)
+		paragraph__print(out, 5, origin->advice);
+	if (largest != origin && largest->advice)
+		paragraph__print(out, 5, largest->advice);
+}
+
+static void print_unexplained(FILE *out, const struct report *report,
+                              const struct resource *resource, bool has_colour)
+{
+	double rest_per_s =
+		resource__whole_bytes_per_s(resource) - resource__explained_bytes_per_s(resource);
+
+	fprintf(out, "\n     %sunexplained", STYLE(has_colour, "1"));
+	if (report->resources->len > 1)
+		fprintf(out, " on %s", resource->name);
+	fprintf(out, "   +%s/s%s   %d%%\n     Most of the growth has no line yet.\n",
+	        units__bytes(rest_per_s).text, STYLE(has_colour, "0"),
+	        findings_text__unexplained_percent(resource));
+}
+
+static void print_hidden(FILE *out, const struct report *report, const GArray *entries,
+                         size_t first)
+{
+	double bytes_per_s = 0;
+	int percent = 0;
+
+	for (size_t i = first; i < entries->len; i++) {
+		bytes_per_s += g_array_index(entries, struct entry, i).bytes_per_s;
+		percent += g_array_index(entries, struct entry, i).percent;
+	}
+	fprintf(out, "\n  %zu more, +%s/s together", entries->len - first,
+	        units__bytes(bytes_per_s).text);
+	if (report->resources->len == 1)
+		fprintf(out, " (%d%%)", percent);
+	fputs("; --top shows them\n", out);
+}
+
+void findings_text__print(FILE *out, const struct report *report, const struct output_opts *opts)
+{
+	g_autoptr(GArray) entries = entries_of(report);
+	size_t shown = MIN(entries->len, (size_t)opts->top);
+
+	array_for_each (struct resource, resource, report->resources)
+		if (resource__is_mostly_unexplained(resource))
+			print_unexplained(out, report, resource, opts->has_colour);
+	for (size_t i = 0; i < shown; i++) {
+		fprintf(out, "\n%3zu  ", i + 1);
+		print_entry(out, report, &g_array_index(entries, struct entry, i),
+		            opts->has_colour);
+	}
+	if (shown < entries->len)
+		print_hidden(out, report, entries, shown);
+}

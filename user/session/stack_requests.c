@@ -1,0 +1,182 @@
+#include "session/stack_requests.h"
+
+#include <math.h>
+
+#include "analysis/constants.h"
+
+/* Growth without a stack is worth a window from this share of the whole on. */
+#define WINDOW_SHARE 0.04
+/* Near the limit, the sizes that have gained the most over so many censuses are wanted at once. */
+#define RECENT_CENSUSES 8
+
+/* One resource's growth, summed over the processes: many small leaks are one large one. */
+struct job_growth {
+	int gpu;
+	double whole_per_s;
+	double missing_per_s[ACCOUNTS], named_per_s[ACCOUNTS];
+	double chunks_per_s, missing_chunks_per_s, free_heap_per_s;
+	bool is_spread[SIZE_CLASSES];
+	bool has_major_finding;
+};
+
+static void sum_processes(const struct report *report, struct job_growth *job)
+{
+	for (size_t process = 0; process < report->latest->processes->len; process++) {
+		const struct attribution *own = &report->attributions[process];
+
+		job->free_heap_per_s += own->free_heap_bytes_per_s;
+		for (size_t i = 0; i < ACCOUNTS; i++) {
+			job->missing_per_s[i] += own->missing_bytes_per_s[i];
+			job->named_per_s[i] += own->named_bytes_per_s[i];
+		}
+		for (size_t i = MAPPED_CLASS + 1; i < SIZE_CLASSES; i++) {
+			job->is_spread[i] |= own->is_spread[i];
+			job->missing_chunks_per_s += own->missing_bytes_per_s[i];
+			job->chunks_per_s +=
+				own->missing_bytes_per_s[i] + own->named_bytes_per_s[i];
+		}
+	}
+	array_for_each (struct finding, finding, report->findings)
+		job->has_major_finding |= finding->gpu == job->gpu && finding->stack &&
+		                          finding->bytes_per_s > MAJOR_SHARE * job->whole_per_s;
+}
+
+/* Where few live blocks pin a large heap, those few matter as much as the heap. */
+static double whole_for(const struct job_growth *job, size_t account)
+{
+	return account_is_chunks(account) && job->free_heap_per_s > MINOR_SHARE * job->whole_per_s
+	               ? fmin(job->whole_per_s, job->chunks_per_s)
+	               : job->whole_per_s;
+}
+
+static double missing_share(const struct job_growth *job, size_t account)
+{
+	return (account_is_chunks(account) ? job->missing_chunks_per_s
+	                                   : job->missing_per_s[account]) /
+	       whole_for(job, account);
+}
+
+static bool lacks_stack(const struct job_growth *job, size_t account)
+{
+	double missing = job->missing_per_s[account];
+
+	if (!(missing > 0 && missing_share(job, account) > WINDOW_SHARE))
+		return false;
+	/* Stacks are dear, so the sizes that hardly matter are left out. */
+	return !account_is_chunks(account) ||
+	       (job->is_spread[account]
+	                ? missing * SIZE_CLASSES > MINOR_SHARE * job->missing_chunks_per_s
+	                : missing > LISTED_SHARE * job->missing_chunks_per_s);
+}
+
+static bool is_worth_the_reserve(const struct job_growth *job, size_t account)
+{
+	/*
+	 * Free chunks and the remainder move by themselves. Once a good part of the growth has its
+	 * line, they are worth the reserve only if they are most of it.
+	 */
+	double vague_share = job->has_major_finding ? 2 * MAJOR_SHARE : MAJOR_SHARE,
+	       share = missing_share(job, account);
+
+	if (account_is_chunks(account))
+		return job->missing_chunks_per_s > MAJOR_SHARE * job->whole_per_s ||
+		       (share > MAJOR_SHARE &&
+		        job->free_heap_per_s > vague_share * job->whole_per_s);
+	if (account == ACCOUNT_FILLING || account == ACCOUNT_TOUCHED)
+		return share > vague_share;
+	/* A tmpfs may well be filled by someone else. */
+	return share > MAJOR_SHARE && account != ACCOUNT_WRITTEN;
+}
+
+static void request_from_process(const struct job_growth *job, const struct attribution *own,
+                                 struct stack_request *request)
+{
+	bool is_unexplained = false;
+
+	for (size_t i = 0; i < ACCOUNTS; i++) {
+		if (account_gpu(i) == job->gpu && own->missing_bytes_per_s[i] > 0 &&
+		    lacks_stack(job, i)) {
+			request->accounts[i] = request->is_unexplained = is_unexplained = true;
+			request->is_major |= is_worth_the_reserve(job, i);
+		}
+	}
+	for (size_t i = 0; i < ACCOUNTS && !is_unexplained; i++)
+		if (account_gpu(i) == job->gpu &&
+		    own->missing_bytes_per_s[i] + own->named_bytes_per_s[i] > 0)
+			request->accounts[i] = job->missing_per_s[i] + job->named_per_s[i] >
+			                       LISTED_SHARE * whole_for(job, i);
+}
+
+static void request_for_resource(const struct report *report, const struct resource *resource,
+                                 struct stack_request *requests)
+{
+	struct job_growth job = {
+		.gpu = resource->gpu,
+		.whole_per_s = fmax(resource->suspected_bytes_per_s,
+	                            resource->may_rise ? resource->growth.bytes_per_s : 0)};
+	bool is_suspected = job.whole_per_s > 0;
+
+	sum_processes(report, &job);
+	/* New address space and files in tmpfs count only with a stack, so they cannot wait for
+	 * one. */
+	if (resource->gpu < 0)
+		job.whole_per_s = fmax(job.whole_per_s, job.missing_per_s[MAPPED_CLASS]);
+	for (size_t i = 0; i < report->latest->processes->len; i++) {
+		if (job.whole_per_s > 0)
+			request_from_process(&job, &report->attributions[i], &requests[i]);
+		if (!is_suspected && resource->gpu < 0 && job.missing_per_s[ACCOUNT_WRITTEN] > 0)
+			requests[i].accounts[ACCOUNT_WRITTEN] = requests[i].is_unexplained = true;
+	}
+}
+
+static bool has_survivors(const struct process_sample *process, uint32_t account)
+{
+	array_for_each (struct stack_usage, usage, process->survivors)
+		if (usage->account == account)
+			return true;
+	return false;
+}
+
+/* Near the limit there may be no time to wait for a trend. */
+static void request_recent_gains(const GPtrArray *history, const struct process_sample *process,
+                                 struct stack_request *request)
+{
+	const struct heap_counts *now = NULL, *before = NULL;
+	double most_bytes = LEAST_RESIDENT_RISE_BYTES;
+
+	for (size_t i = history->len, censuses = 0; i-- && censuses < RECENT_CENSUSES;) {
+		const struct process_sample *then =
+			sample__process(history->pdata[i], process->generation);
+
+		if (then && then->heap) {
+			before = then->heap;
+			now = now ?: before;
+			censuses++;
+		}
+	}
+	for (size_t i = MAPPED_CLASS + 1; now && i < SIZE_CLASSES; i++)
+		most_bytes = fmax(most_bytes, (double)(now->used_bytes[i] - before->used_bytes[i]));
+	for (size_t i = MAPPED_CLASS + 1; now && i < SIZE_CLASSES; i++)
+		if ((double)(now->used_bytes[i] - before->used_bytes[i]) >
+		            MINOR_SHARE * most_bytes &&
+		    !has_survivors(process, i))
+			request->accounts[i] = request->is_unexplained = request->is_major = true;
+}
+
+GArray *stack_requests__of(const struct report *report)
+{
+	GArray *all =
+		g_array_set_size(array_of(struct stack_request), report->latest->processes->len);
+	struct stack_request *requests = (struct stack_request *)all->data;
+
+	array_for_each (struct resource, resource, report->resources)
+		request_for_resource(report, resource, requests);
+	for (size_t i = 0; i < all->len; i++) {
+		const struct process_sample *process = sample__process_at(report->latest, i);
+
+		requests[i].generation = process->generation;
+		if (report->is_near_limit)
+			request_recent_gains(report->history, process, &requests[i]);
+	}
+	return all;
+}
