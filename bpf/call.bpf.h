@@ -48,7 +48,7 @@ static __always_inline struct call *call_begin(struct probe_process *process, __
 
 	/* A tail call has the same stack pointer. A call that may throw may be long gone. */
 	if (call && hit->caller.sp <= call->sp &&
-	    call->epoch >= process->probed_since[call->function % MAX_FUNCTIONS] &&
+	    call->epoch >= process->settings.probed_since[call->function % MAX_FUNCTIONS] &&
 	    call->generation == process->generation &&
 	    !call_specs[call->function % MAX_FUNCTIONS].may_throw)
 		return 0;
@@ -64,7 +64,7 @@ static __always_inline struct call *call_begin(struct probe_process *process, __
 	}
 	call->sp = hit->caller.sp;
 	call->function = COOKIE_FUNCTION(cookie);
-	call->epoch = process->epoch;
+	call->epoch = process->settings.epoch;
 	call->old_key.generation = call->generation = process->generation;
 	call->result_address = argument(hit, SPEC(cookie)->result_arg);
 	return call;

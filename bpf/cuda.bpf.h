@@ -8,11 +8,9 @@
 #define TORCH_DEVICE_CUDA  1
 #define MAX_VIEWS_AT_ONCE  1024
 
-/* The salt changes with each gap in the probes, in which a thread may have changed its device. */
 static __always_inline __u64 thread_key(const struct probe_process *process)
 {
-	return hash_mix(hash_mix(0, process->salts[FAMILY_CUDA]),
-	                (__u64)process->generation << 32 | (__u32)bpf_get_current_pid_tgid());
+	return (__u64)process->generation << 32 | (__u32)bpf_get_current_pid_tgid();
 }
 
 static __always_inline __u32 known_gpu(__u32 ordinal)
@@ -23,19 +21,24 @@ static __always_inline __u32 known_gpu(__u32 ordinal)
 static __always_inline __u32 current_gpu(const struct probe_process *process)
 {
 	__u64 key = thread_key(process);
-	const __u32 *gpu = bpf_map_lookup_elem(&thread_gpus, &key);
+	const struct gpu_choice *choice = bpf_map_lookup_elem(&thread_gpus, &key);
 
-	return gpu ? *gpu : UNKNOWN_GPU;
+	/* In a gap in that function's probe, the thread may have chosen another. */
+	if (!choice ||
+	    choice->epoch < process->settings.probed_since[choice->function % MAX_FUNCTIONS])
+		return UNKNOWN_GPU;
+	return choice->gpu;
 }
 
-static __always_inline void note_failure(struct gpu_failure *failure, __u64 bytes, __u32 gpu,
+static __always_inline void note_failure(const struct probe_process *process,
+                                         struct gpu_failure *failure, __u64 bytes, __u32 gpu,
                                          __u64 stack_id)
 {
 	failure->bytes = bytes;
 	failure->gpu = gpu;
 	failure->stack_id = stack_id;
 	__sync_fetch_and_add(&failure->count, 1);
-	wake_user_space();
+	wake_user_space(process);
 }
 
 static __always_inline void begin_allocation(struct call *call, __u64 cookie, const struct hit *hit)
@@ -196,7 +199,7 @@ __noinline int cuda_end(__u64 cookie, const struct hit *hit)
 	struct probe_process *process = process_of(cookie);
 	struct call *call = call_current();
 	__u64 thread;
-	__u32 gpu;
+	struct gpu_choice choice;
 
 	if (!process || !hit || !call)
 		return 0;
@@ -205,7 +208,7 @@ __noinline int cuda_end(__u64 cookie, const struct hit *hit)
 			record_block(cookie, &call->old_key, &call->old, TABLE_CUDA);
 		if (spec->action == CUDA_ALLOCATE && call->account >= ACCOUNT_CUDA &&
 		    (__u32)hit->returned == CUDA_OUT_OF_MEMORY)
-			note_failure(&process->failures[0], call->detail ? 0 : call->bytes,
+			note_failure(process, &process->failures[0], call->detail ? 0 : call->bytes,
 			             call->gpu, take_stack(&hit->caller, cookie, FAMILY_RARE));
 		return 0;
 	}
@@ -229,8 +232,8 @@ __noinline int cuda_end(__u64 cookie, const struct hit *hit)
 		break;
 	case CUDA_SET_DEVICE:
 		thread = thread_key(process);
-		gpu = call->gpu;
-		bpf_map_update_elem(&thread_gpus, &thread, &gpu, BPF_ANY);
+		choice = (struct gpu_choice){call->epoch, call->function, call->gpu};
+		bpf_map_update_elem(&thread_gpus, &thread, &choice, BPF_ANY);
 		break;
 	default:
 		reset_gpu(cookie, call->gpu);
@@ -278,7 +281,7 @@ __noinline int on_tensor(__u64 cookie, const struct hit *hit)
 	if (!is_wanted(process, block.account))
 		return 0;
 	block.bytes = block.extent_bytes = hit->second;
-	block.epoch = process->epoch;
+	block.epoch = process->settings.epoch;
 	block.stack_id = stack_at_entry(hit, cookie, FAMILY_TENSOR);
 	return record_block(cookie, &key, &block, TABLE_BLOCKS);
 }
@@ -293,6 +296,6 @@ static __always_inline void on_out_of_memory(struct probe_process *process, __u6
 		return;
 	gauge->allocated_bytes = hit->second;
 	gauge->reserved_bytes = hit->third;
-	note_failure(&process->failures[1], hit->first, gpu,
+	note_failure(process, &process->failures[1], hit->first, gpu,
 	             stack_at_entry(hit, cookie, FAMILY_RARE));
 }

@@ -106,5 +106,5 @@ static __always_inline void on_thread_exit(struct task_struct *task)
 	}
 	process->fate.peak_pages = BPF_CORE_READ(shared, maxrss);
 	process->fate.has_ended = 1;
-	wake_user_space();
+	wake_user_space(process);
 }

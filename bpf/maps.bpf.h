@@ -23,6 +23,9 @@ const volatile __u8 ignores_victim;
 		__uint(map_flags, flags);                                                          \
 	} name SEC(".maps")
 
+#define TABLE(name, map_type, entries, flags)                                                      \
+	MAP(name, map_type, name##_key_type, name##_value_type, entries, flags)
+
 /* The outermost allocating call that a thread is in. */
 struct call {
 	__u64 sp; /* 0 once it has returned */
@@ -39,6 +42,12 @@ struct call {
 	__u16 function;
 	__u32 epoch;
 	__u32 generation;
+};
+
+/* The device that a thread has chosen, and with which call. */
+struct gpu_choice {
+	__u32 epoch;
+	__u16 function, gpu;
 };
 
 /* The usual kind of unwind rule, in a form that takes no search and few branches. */
@@ -82,15 +91,15 @@ struct scratch {
 
 MAP(processes, BPF_MAP_TYPE_ARRAY, __u32, struct probe_process, MAX_PROCESSES, BPF_F_MMAPABLE);
 MAP(calls, BPF_MAP_TYPE_LRU_HASH, __u32, struct call, 16384, 0);
-MAP(blocks, BPF_MAP_TYPE_HASH, struct block_key, struct block, 1, BPF_F_NO_PREALLOC);
-MAP(mappings, BPF_MAP_TYPE_HASH, struct block_key, struct block, 65536, BPF_F_NO_PREALLOC);
-MAP(cuda_blocks, BPF_MAP_TYPE_HASH, struct block_key, struct block, 131072, BPF_F_NO_PREALLOC);
+TABLE(blocks, BPF_MAP_TYPE_HASH, 1, BPF_F_NO_PREALLOC);
+TABLE(mappings, BPF_MAP_TYPE_HASH, 65536, BPF_F_NO_PREALLOC);
+TABLE(cuda_blocks, BPF_MAP_TYPE_HASH, 131072, BPF_F_NO_PREALLOC);
 /* Before 6.1, only uprobes may use tables that are not allocated in advance. */
-MAP(touches, BPF_MAP_TYPE_LRU_HASH, struct block_key, struct touch, 32768, 0);
-MAP(spawned, BPF_MAP_TYPE_LRU_HASH, struct block_key, struct block, 8192, 0);
-MAP(members, BPF_MAP_TYPE_HASH, struct block_key, struct member, 8192, 0);
-MAP(thread_gpus, BPF_MAP_TYPE_LRU_HASH, __u64, __u32, 4096, 0);
-MAP(totals, BPF_MAP_TYPE_HASH, struct total_key, struct total, 131072, BPF_F_NO_PREALLOC);
+TABLE(touches, BPF_MAP_TYPE_LRU_HASH, 32768, 0);
+TABLE(spawned, BPF_MAP_TYPE_LRU_HASH, 8192, 0);
+TABLE(members, BPF_MAP_TYPE_HASH, 8192, 0);
+MAP(thread_gpus, BPF_MAP_TYPE_LRU_HASH, __u64, struct gpu_choice, 4096, 0);
+TABLE(totals, BPF_MAP_TYPE_HASH, 131072, BPF_F_NO_PREALLOC);
 MAP(rules, BPF_MAP_TYPE_LRU_HASH, struct rule_key, struct unwind_rule, 32768, 0);
 MAP(announced, BPF_MAP_TYPE_LRU_HASH, __u64, __u8, 32768, 0);
 MAP(scratches, BPF_MAP_TYPE_ARRAY, __u32, struct scratch, SCRATCHES, 0);
@@ -131,7 +140,7 @@ static __always_inline int is_wanted(const struct probe_process *process, __u32 
 {
 	/* Without the barrier, clang drops the bound that the verifier needs. */
 	asm volatile("" : "+r"(account));
-	return process->wanted[account % ACCOUNT_ROOM];
+	return process->settings.wanted[account % ACCOUNT_ROOM];
 }
 
 static __always_inline void charge(struct probe_process *process, __u64 cookie, __u64 since_ns)
@@ -140,11 +149,11 @@ static __always_inline void charge(struct probe_process *process, __u64 cookie, 
 	                     bpf_ktime_get_ns() - since_ns);
 }
 
-static __always_inline void wake_user_space(void)
+static __always_inline void wake_user_space(const struct probe_process *process)
 {
-	__u64 nothing = 0;
+	struct wake_up event = {process->generation};
 
-	bpf_ringbuf_output(&events, &nothing, sizeof(nothing), 0);
+	bpf_ringbuf_output(&events, &event, sizeof(event), 0);
 }
 
 static __always_inline void count_hit(struct probe_process *process, __u64 cookie)
@@ -152,5 +161,5 @@ static __always_inline void count_hit(struct probe_process *process, __u64 cooki
 	if (__sync_add_and_fetch(&process->usage[COOKIE_FUNCTION(cookie)].entries, 1) %
 	            HITS_PER_WAKE_UP ==
 	    0)
-		wake_user_space();
+		wake_user_space(process);
 }

@@ -103,7 +103,7 @@ __noinline int on_write(__u64 cookie, const struct hit *hit)
 	key.generation = process->generation;
 	if (!key.address || bpf_map_lookup_elem(&blocks, &key))
 		return 0;
-	block.epoch = process->epoch;
+	block.epoch = process->settings.epoch;
 	block.stack_id = stack_at_entry(hit, cookie, FAMILY_FILE);
 	return record_block(cookie, &key, &block, TABLE_BLOCKS);
 }

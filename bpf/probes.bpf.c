@@ -38,9 +38,9 @@ static __always_inline int on_entry(struct probe_process *process, __u64 cookie,
 		return 0;
 	case CALL_LOAD_LIBRARY:
 		__sync_fetch_and_add(&process->layout, 1);
-		if (process->stops_at_load)
+		if (process->settings.stops_at_load)
 			bpf_send_signal(SIGSTOP);
-		wake_user_space();
+		wake_user_space(process);
 		return 0;
 	case CALL_WRITE:
 		on_write(cookie, hit);

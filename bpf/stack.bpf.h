@@ -156,11 +156,11 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	event->layout = process->layout;
 	event->copy_bytes = event->native_count = event->python_count = 0;
 	event->regs = *regs;
-	scratch->python = process->python;
+	scratch->python = process->settings.python;
 	scratch->page_address = 0;
-	scratch->hash =
-		hash_mix(hash_mix(event->function << 8 | family, process->salts[family % FAMILIES]),
-	                 (__u64)event->generation << 32 | event->layout);
+	scratch->hash = hash_mix(
+		hash_mix(event->function << 8 | family, process->settings.salts[family % FAMILIES]),
+		(__u64)event->generation << 32 | event->layout);
 
 	take_python_frames(index, thread);
 	/* An exit may follow a refused allocation at once. */

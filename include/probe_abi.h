@@ -78,25 +78,30 @@ struct memory_copy {
 	__u8 data[16000];
 };
 
-/* One address space. User space maps these slots into its own memory. */
-struct probe_process {
-	/* Written by user space. */
-	__u32 generation; /* never reused; 0 marks a free slot */
-	__u32 epoch;      /* changes with the set of probes */
+/* What a job's reader may choose. */
+struct probe_settings {
+	__u32 epoch; /* changes with the set of probes */
 	/* By function. The return of a call from an earlier epoch may have gone unseen. */
 	__u32 probed_since[MAX_FUNCTIONS];
 	/* They salt the ids of stacks, so that those which were forgotten are announced again. */
 	__u32 salts[FAMILIES];
-	__u64 start_stack;
-	__u64 copies_due_ns;
-	__s64 most_entries; /* in the tables that all jobs share, and that do not evict; 0: any */
-	__u8 stops_at_load; /* a command that memtrace starts waits there until libc has its probes
-	                     */
+	/* A command that memtrace starts waits there until libc has its probes. */
+	__u8 stops_at_load;
 	__u8 wanted[ACCOUNT_ROOM];
 	struct python_offsets python;
+};
+
+/* One address space. The privileged processes map these slots into their own memory. */
+struct probe_process {
+	/* Written by user space. */
+	__u32 generation; /* never reused; 0 marks a free slot */
+	__u64 start_stack;
+	__s64 most_entries; /* in the tables that all jobs share, and that do not evict; 0: any */
+	struct probe_settings settings;
 
 	/* Written by the kernel. */
 	__u32 layout; /* changes whenever the dynamic loader may have moved code */
+	__u64 copies_due_ns;
 	__u64 mappings;
 	__s64 entries;
 	__u64 has_totals;
@@ -110,17 +115,6 @@ struct probe_process {
 		__u64 returns;
 		__u64 busy_ns; /* taking stacks and searching mappings */
 	} usage[MAX_FUNCTIONS];
-};
-
-enum table {
-	TABLE_BLOCKS,
-	TABLE_MAPPINGS,
-	TABLE_CUDA,
-	TABLE_TOUCHES,
-	TABLE_SPAWNED,
-	TABLE_MEMBERS,
-	TABLE_TOTALS,
-	TABLES,
 };
 
 struct block_key {
@@ -185,6 +179,33 @@ struct total {
 	__s64 bytes;
 	__s64 count;
 	__s64 lent; /* blocks that calls have taken out, and put back if they fail */
+};
+
+/* Each table's map, key and value. The kernel's maps and user space's entries both come from here.
+ */
+#define FOR_EACH_TABLE(X)                                                                          \
+	X(TABLE_BLOCKS, blocks, block_key, block)                                                  \
+	X(TABLE_MAPPINGS, mappings, block_key, block)                                              \
+	X(TABLE_CUDA, cuda_blocks, block_key, block)                                               \
+	X(TABLE_TOUCHES, touches, block_key, touch)                                                \
+	X(TABLE_SPAWNED, spawned, block_key, block)                                                \
+	X(TABLE_MEMBERS, members, block_key, member)                                               \
+	X(TABLE_TOTALS, totals, total_key, total)
+
+#define TABLE_NUMBER(number, map, key, value) number,
+#define TABLE_TYPES(number, map, key, value)                                                       \
+	typedef struct key map##_key_type;                                                         \
+	typedef struct value map##_value_type;
+
+enum table {
+	FOR_EACH_TABLE(TABLE_NUMBER) TABLES
+};
+
+FOR_EACH_TABLE(TABLE_TYPES)
+
+/* An event that only wakes a process's reader. */
+struct wake_up {
+	__u32 generation;
 };
 
 struct rule_key {

@@ -10,6 +10,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import sanitizers
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -49,6 +50,16 @@ def patched_bytes(pid, library="/libc.so"):
                 stored = os.pread(file.fileno(), end - start, int(offset, 16))
             return loaded.count(0xCC) - stored.count(0xCC)
     raise AssertionError(f"{library} is not mapped")
+
+
+def helpers(pid, name):
+    """The pids of memtrace's own processes with that name, such as memtrace-reader."""
+    found = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if child.name() == name and child.status() != psutil.STATUS_ZOMBIE:
+                found.append(child.pid)
+    return found
 
 
 def run_memtrace(*args, prefix=(), **options):
@@ -120,9 +131,9 @@ class Child:
 
 
 class Tracer(Child):
-    def __init__(self, pid, *args, truth=None, **options):
+    def __init__(self, pid, *args, truth=None, expects_restarts=False, **options):
         super().__init__([MEMTRACE, "-p", pid, "--json", *args, "0.5"], **options)
-        self.reports, self.truth = [], truth
+        self.reports, self.truth, self.expects_restarts = [], truth, expects_restarts
 
     def next_report(self):
         line = self.read()
@@ -133,6 +144,7 @@ class Tracer(Child):
             explained = sum(f["bytes_per_s"] for f in findings if f["kind"] != "file-cache")
             rest = resource["growth_bytes_per_s"] - resource["unexplained_bytes_per_s"]
             assert abs(explained - rest) <= len(findings) + 1, "the numbers do not add up"
+        assert self.expects_restarts or "was restarted" not in " ".join(report["notes"])
         if self.truth:
             try:
                 self.truth.check(report)

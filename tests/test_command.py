@@ -81,8 +81,10 @@ def test_interval_count_and_report_file(start, tmp_path):
 @pytest.mark.parametrize(
     "path, what", [("/dev/full", "No space left"), ("/no/such/folder", "cannot open")]
 )
-def test_reports_that_cannot_be_written(start, path, what):
-    check_error(run_memtrace("-p", start(IDLE).pid, "--report-file", path, 0.2), 1, what, "")
+def test_reports_that_cannot_be_written(start, tmp_path, path, what):
+    result = run_memtrace("-p", start(IDLE).pid, "--report-file", path, 0.2, 3, cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert result.stderr.startswith("memtrace: ") and what in result.stderr.splitlines()[0]
 
 
 @pytest.mark.parametrize(

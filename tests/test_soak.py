@@ -7,6 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from fleet import matching
 from harness import PROGRAMS, Tracer, run_memtrace, wait_until
@@ -20,10 +21,12 @@ SEEDS = 4
 
 
 def open_files(pid):
+    """Those of all memtrace's processes."""
     names = []
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            names.append(os.readlink(descriptor))
+    for process in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
+        for descriptor in Path(f"/proc/{process.pid}/fd").glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                names.append(os.readlink(descriptor))
     return names
 
 
@@ -45,7 +48,7 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
         descriptors = min((open_files(node.pid) for _ in range(20)), key=len)
         levels = Meter(node.pid).pss_mib(), len(descriptors), entries
-        processes = sum(name.endswith("/statm") for name in descriptors)
+        processes = len({name for name in descriptors if name.endswith("/statm")})
         time.sleep(2)
         wakes = len(node.logged("probes_on", pid=parent.pid))
         return before == [wakes, wakes] and entries == processes == 2 and levels

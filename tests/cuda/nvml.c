@@ -44,6 +44,9 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 	const struct dirent *entry;
 	unsigned room = *count;
 
+	/* As a driver does whose GPU has fallen off the bus. */
+	while (folder && !faccessat(dirfd(folder), "hangs", F_OK, 0))
+		usleep(10000);
 	for (*count = 0; folder && *count < room && (entry = readdir(folder));) {
 		int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_CLOEXEC);
 		struct usage usage;

@@ -71,7 +71,7 @@ TEST(a_week_fits_in_50_mb_and_any_hours_of_it_can_be_reported)
 
 	*stack = (struct stack){.id = 1, .site = &line, .depth = 1};
 	stack->frames[0] = &line;
-	assert_int_equal(writer__create(path, -1, -1, &writer, &error), 0);
+	assert_int_equal(writer__create(recording_file__new(path, -1, -1), &writer, &error), 0);
 	for (int step = 0; step < WEEK_S / STEP_S; step++) {
 		run.elapsed_s = step * STEP_S;
 		history__add(history, sample_at(run.elapsed_s, stack));

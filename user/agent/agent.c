@@ -15,8 +15,10 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "inspect/cgroup.h"
+#include "session/reader/reader.h"
 
-#define CONSUME_SLICE_S 0.004
+/* When it is told to stop, the readers have this long for their last samples. */
+#define STOP_S 0.7
 /* Looking for jobs and making the page of metrics take at most this share of a CPU. */
 #define ROUND_S       2.0
 #define ROUND_DUTY    0.001
@@ -33,7 +35,9 @@ struct agent {
 	const struct agent_opts *opts;
 	struct config *config;
 	struct identity *own;
-	struct tracer tracer;
+	struct supervisor_client *supervisor;
+	struct prober_client *lookup;
+	struct sandbox_handle lookup_handle;
 	struct store store;
 	struct server *server;
 	struct finder *finder;
@@ -42,32 +46,23 @@ struct agent {
 	GHashTable *left_out; /* pid to the second at which it was last met */
 	int signal_fd;
 	double round_due_s, trim_due_s;
-	bool is_stopping;
+	double stop_due_s; /* 0 until it is told to stop */
+	bool has_lost_supervisor;
 };
-
-static void on_stack(void *context, const struct stack_event *event)
-{
-	ptr_array_for_each (struct watched_job, watched, ((struct agent *)context)->watched_jobs)
-		job__on_stack(watched->job, event);
-}
-
-static void on_memory_copy(void *context, const struct memory_copy *copy)
-{
-	ptr_array_for_each (struct watched_job, watched, ((struct agent *)context)->watched_jobs)
-		job__on_memory_copy(watched->job, copy);
-}
 
 /* The jobs that have probes share the host's budget, and all share the state folder. */
 static void ration(const struct agent *agent)
 {
 	const struct config *config = agent->config;
-	int awake = MAX(agent->tracer.load.awake_jobs, 1);
+	struct job_ration ration = {.jobs = (int)agent->watched_jobs->len};
 
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		ration.awake_jobs += !job__is_resting(watched->job);
+	ration.budget = fmin(config->overhead, config->host_overhead / MAX(ration.awake_jobs, 1));
+	ration.most_entries = SHARED_ENTRIES / MAX(ration.awake_jobs, 2);
 	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs) {
-		job__ration(watched->job, fmin(config->overhead, config->host_overhead / awake),
-		            SHARED_ENTRIES / MAX(awake, 2));
-		watched->most_recording_bytes =
-			(int64_t)(config->keep_bytes / 2 / agent->watched_jobs->len);
+		job__ration(watched->job, ration);
+		watched->most_recording_bytes = (int64_t)(config->keep_bytes / 2 / ration.jobs);
 	}
 }
 
@@ -75,7 +70,7 @@ static void take_on(struct agent *agent, struct process *process)
 {
 	struct identity *identity = identity__read(process);
 	struct job_opts opts = {.budget = agent->config->overhead,
-	                        .reader = process->owner,
+	                        .audience = process->owner,
 	                        .may_rest = true,
 	                        .cgroup = agent->config->cgroup};
 	const struct watched_job *colleague = NULL;
@@ -83,32 +78,41 @@ static void take_on(struct agent *agent, struct process *process)
 	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
 		if (identity__is_colleague(watched->identity, identity, agent->own))
 			colleague = watched;
-	if (!colleague && (int)agent->watched_jobs->len < agent->config->max_jobs &&
-	    kernel__free_slots(agent->tracer.kernel)) {
+	if (!colleague && (int)agent->watched_jobs->len < agent->config->max_jobs) {
+		struct job *job = job__new(process, &opts);
+
+		job__start(job, agent->supervisor);
 		g_hash_table_remove(agent->left_out, GINT_TO_POINTER(process->pid));
 		g_ptr_array_add(
 			agent->watched_jobs,
-			watched_job__new(job__new(&agent->tracer, process, &opts), identity,
-		                         &agent->store, &agent->metrics.counters,
-		                         link_kind_names[kernel__link_kind(agent->tracer.kernel)]));
-		return;
-	}
-	if (colleague)
+			watched_job__new(
+				job, g_steal_pointer(&identity), process->owner, &agent->store,
+				&agent->metrics.counters,
+				link_kind_names[supervisor_client__link_kind(agent->supervisor)]));
+	} else if (colleague) {
 		job__enlist(colleague->job, process);
-	else if (g_hash_table_insert(agent->left_out, GINT_TO_POINTER(process->pid),
-	                             GSIZE_TO_POINTER((size_t)now_s())))
+	} else if (g_hash_table_insert(agent->left_out, GINT_TO_POINTER(process->pid),
+	                               GSIZE_TO_POINTER((size_t)now_s()))) {
 		events__log("job_left_out",
 		            json_pack("{ss si ss}", "job_id", identity->id, "pid", process->pid,
 		                      "remedy", "Raise max_jobs, or narrow the rules."));
+	}
 	identity__free(identity);
 	process__free(process);
 }
 
-static void let_go(struct agent *agent, size_t index, const char *ending)
+static void interrupt(struct watched_job *watched)
+{
+	if (!job__has_ended(watched->job))
+		watched->ending = "interrupted";
+	job__finish(watched->job);
+}
+
+static void let_go(struct agent *agent, size_t index)
 {
 	struct watched_job *watched = agent->watched_jobs->pdata[index];
 
-	watched_job__end(watched, ending);
+	watched_job__end(watched);
 	metrics__note_kill(&agent->metrics, watched);
 	g_ptr_array_remove_index(agent->watched_jobs, index);
 	watched_job__free(watched);
@@ -156,10 +160,9 @@ static void reload(struct agent *agent)
 	log_config_warnings(config);
 	events__log("reloaded", json_pack("{so}", "needs_restart", kept));
 	finder__forget(agent->finder);
-	for (size_t i = agent->watched_jobs->len; i--;)
-		if (!rules__allow(config,
-		                  ((struct watched_job *)agent->watched_jobs->pdata[i])->identity))
-			let_go(agent, i, "interrupted");
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		if (!rules__allow(config, watched->identity))
+			interrupt(watched);
 }
 
 static gboolean is_long_gone(void *pid, void *met_s, void *unused)
@@ -184,78 +187,91 @@ static void make_round(struct agent *agent)
 	agent->metrics.left_out_jobs = g_hash_table_size(agent->left_out);
 	server__publish(agent->server,
 	                metrics__render(&agent->metrics, agent->watched_jobs, agent->config,
-	                                &agent->store, agent->tracer.kernel));
+	                                &agent->store, agent->supervisor));
 	agent->round_due_s =
 		now_s() + CLAMP((clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s) / ROUND_DUTY, ROUND_S,
 	                        MOST_ROUND_S);
 }
 
-/* While a window slows one job, nothing is done that could keep it from closing. */
-static bool is_any_slowed(const struct agent *agent)
-{
-	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
-		if (job__is_slowed(watched->job))
-			return true;
-	return false;
-}
-
 /* Returns how long it can wait for the next call. */
-static double work(struct agent *agent)
+static double look_for_jobs(struct agent *agent)
 {
-	bool may_block = !is_any_slowed(agent);
-	double wait_s = MOST_ROUND_S;
 	struct process *found;
 
-	ration(agent);
-	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs) {
-		wait_s = fmin(wait_s, job__work(watched->job, may_block));
-		may_block &= !job__is_slowed(watched->job);
-		if (may_block) {
-			watched_job__keep(watched);
-			metrics__note_kill(&agent->metrics, watched);
-		}
-	}
-	if (!may_block)
-		return wait_s;
 	if (now_s() >= agent->round_due_s)
 		make_round(agent);
 	found = finder__next(agent->finder, agent->config);
 	if (found)
 		take_on(agent, found);
-	return found || finder__has_more(agent->finder)
-	               ? 0
-	               : fmin(wait_s, agent->round_due_s - now_s());
+	return found || finder__has_more(agent->finder) ? 0 : agent->round_due_s - now_s();
 }
 
-static void wait_for_events(struct agent *agent, double wait_s)
+static void begin_stop(struct agent *agent)
 {
-	struct pollfd fds[2 + MOST_JOBS] = {
-		{.fd = agent->signal_fd, .events = POLLIN},
-		{.fd = kernel__events_fd(agent->tracer.kernel), .events = POLLIN},
-	};
-	/* Closing a job's books can take a while, and so waits for a window to end. */
-	size_t count = is_any_slowed(agent) ? 0 : agent->watched_jobs->len;
+	agent->stop_due_s = agent->stop_due_s ?: now_s() + STOP_S;
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		interrupt(watched);
+}
+
+static void take_signal(struct agent *agent)
+{
 	struct signalfd_siginfo signal;
 
-	for (size_t i = 0; i < count; i++)
-		fds[2 + i] = (struct pollfd){
-			.fd = ((struct watched_job *)agent->watched_jobs->pdata[i])->exit_fd,
-			.events = POLLIN};
-	poll(fds, 2 + count, (int)ceil(1000 * fmax(wait_s, 0)));
-	kernel__consume(agent->tracer.kernel, now_s() + CONSUME_SLICE_S);
-	for (size_t i = count; i--;)
-		if (fds[2 + i].revents ||
-		    job__has_ended(((struct watched_job *)agent->watched_jobs->pdata[i])->job))
-			let_go(agent, i, "exited");
-	if (!fds[0].revents || read(agent->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
+	if (read(agent->signal_fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
 	if (signal.ssi_signo == SIGHUP)
 		reload(agent);
 	else if (signal.ssi_signo == SIGUSR1)
 		ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
 			watched->write_due_s = 0;
-	else
-		agent->is_stopping = signal.ssi_signo != SIGTSTP && signal.ssi_signo != SIGUSR2;
+	else if (signal.ssi_signo != SIGTSTP && signal.ssi_signo != SIGUSR2)
+		begin_stop(agent);
+}
+
+static void take_news(struct agent *agent, size_t index)
+{
+	struct watched_job *watched = agent->watched_jobs->pdata[index];
+
+	job__work(watched->job);
+	if (agent->stop_due_s && now_s() >= agent->stop_due_s)
+		job__finish_now(watched->job);
+	if (job__is_finished(watched->job)) {
+		let_go(agent, index);
+		return;
+	}
+	watched_job__keep(watched);
+	metrics__note_kill(&agent->metrics, watched);
+}
+
+static void wait_for_news(struct agent *agent, double wait_s)
+{
+	struct pollfd fds[2 + JOB_FDS * MOST_JOBS] = {
+		{.fd = agent->signal_fd, .events = POLLIN},
+		{.fd = agent->has_lost_supervisor ? -1 : supervisor_client__fd(agent->supervisor),
+	         .events = POLLIN},
+	};
+	size_t count = agent->watched_jobs->len;
+	double due_s[MOST_JOBS];
+
+	ration(agent);
+	for (size_t i = 0; i < count; i++) {
+		double own_s = job__prepare_poll(
+			((struct watched_job *)agent->watched_jobs->pdata[i])->job,
+			&fds[2 + JOB_FDS * i]);
+
+		due_s[i] = now_s() + own_s;
+		wait_s = fmin(wait_s, own_s);
+	}
+	poll(fds, 2 + JOB_FDS * count, (int)ceil(1000 * fmax(wait_s, 0)));
+	for (size_t i = count; i--;)
+		if (fds[2 + JOB_FDS * i].revents || fds[3 + JOB_FDS * i].revents ||
+		    now_s() >= due_s[i] || agent->stop_due_s)
+			take_news(agent, i);
+	if (fds[0].revents)
+		take_signal(agent);
+	agent->has_lost_supervisor |= fds[1].revents;
+	if (fds[1].revents)
+		begin_stop(agent);
 }
 
 /* A container's own cgroup namespace would hide the limits of the jobs outside it. */
@@ -267,15 +283,17 @@ static void share_cgroups_with_init(void)
 		setns(fd, CLONE_NEWCGROUP);
 }
 
-static int start(struct agent *agent, struct error *error)
+/* What takes privileges, ahead of the first thread. */
+static int start_as_root(struct agent *agent, struct error *error)
 {
 	const struct config *config = agent->config;
-	struct kernel_opts kernel_opts = {.newest_link = agent->opts->newest_link,
-	                                  .max_blocks = MAX_BLOCKS,
-	                                  .max_processes = MAX_PROCESSES,
-	                                  .on_stack = on_stack,
-	                                  .on_memory_copy = on_memory_copy,
-	                                  .context = agent};
+	struct supervisor_opts opts = {
+		.kernel = {.newest_link = agent->opts->newest_link,
+	                   .max_blocks = MAX_BLOCKS,
+	                   .max_processes = MAX_PROCESSES},
+		.most_entries_per_job = SHARED_ENTRIES / 2,
+		.read = reader__run,
+	};
 	struct process *self;
 	int err;
 
@@ -284,12 +302,36 @@ static int start(struct agent *agent, struct error *error)
 		                  "Give its folder, such as /sys/fs/cgroup/system.slice.",
 		                  "%s is not a cgroup", config->cgroup);
 	share_cgroups_with_init();
-	err = tracer__open(&agent->tracer, &kernel_opts, error) ?: store__open(&agent->store, config->state_dir, error) ?: server__start(config->listen, &agent->server, error) ?: process__open(getpid(), &self, error);
+	/* First, since readers inherit its memory, and the state folder tells of all users' jobs.
+	 */
+	err = supervisor_client__start(&opts, &agent->supervisor, error)
+	              ?: supervisor_client__await(agent->supervisor, error);
+	agent->lookup = err ? NULL : sandbox__start_lookup(&agent->lookup_handle);
+	if (!err && !agent->lookup)
+		return error__set(error, errno, REMEDY_LIMITS, "cannot start a process: %s",
+		                  g_strerror(errno));
+	err = err ?: store__open(&agent->store, config->state_dir, error);
+	err = err ?: server__listen(config->listen, &agent->server, error);
+	err = err ?: process__open(getpid(), &self, error);
 	if (err)
 		return err;
 	agent->own = identity__read(self);
 	process__free(self);
-	agent->finder = finder__new(agent->tracer.kernel);
+	if (!credentials__drop_capabilities(0))
+		return error__set(error, errno, "Allow the capset system call.",
+		                  "cannot give up privileges: %s", g_strerror(errno));
+	return 0;
+}
+
+static int start(struct agent *agent, struct error *error)
+{
+	const struct config *config = agent->config;
+	int err = start_as_root(agent, error) ?: server__start(agent->server, error);
+
+	if (err)
+		return err;
+	events__start();
+	agent->finder = finder__new(agent->supervisor, agent->lookup);
 	make_round(agent);
 	log_config_warnings(config);
 	events__log("started", json_pack("{ss ss si so so}", "version", MEMTRACE_VERSION, "listen",
@@ -310,16 +352,24 @@ int agent__run(struct config *config, const struct agent_opts *opts, struct erro
 
 	metrics__init(&agent.metrics);
 	err = start(&agent, error);
-	while (!err && !agent.is_stopping)
-		wait_for_events(&agent, work(&agent));
+	while (!err && !agent.stop_due_s)
+		wait_for_news(&agent, look_for_jobs(&agent));
 	while (agent.watched_jobs->len)
-		let_go(&agent, agent.watched_jobs->len - 1, "interrupted");
+		wait_for_news(&agent, agent.stop_due_s - now_s());
+	if (agent.has_lost_supervisor)
+		err = supervisor_client__explain_death(error);
 	if (!err)
 		events__log("stopped", NULL);
+	if (agent.supervisor)
+		supervisor_client__hang_up(agent.supervisor);
+	events__stop();
 	server__stop(agent.server);
 	finder__free(agent.finder);
+	if (agent.lookup)
+		sandbox__stop(&agent.lookup_handle);
+	prober_client__free(agent.lookup);
 	store__close(&agent.store);
-	tracer__close(&agent.tracer);
+	supervisor_client__free(agent.supervisor);
 	metrics__clear(&agent.metrics);
 	identity__free(agent.own);
 	config__free(agent.config);

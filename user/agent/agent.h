@@ -3,7 +3,7 @@
 #pragma once
 
 #include "agent/config.h"
-#include "probe/link.h"
+#include "probe/link_kind.h"
 
 struct agent_opts {
 	/* Returns the settings as they are now, or NULL. It is called again on SIGHUP. */

@@ -22,16 +22,18 @@ struct sighting {
 };
 
 struct finder {
-	const struct kernel *kernel;
+	struct supervisor_client *supervisor;
+	struct prober_client *lookup;
 	GHashTable *sightings; /* by pid */
 	GArray *due;
 };
 
-struct finder *finder__new(const struct kernel *kernel)
+struct finder *finder__new(struct supervisor_client *supervisor, struct prober_client *lookup)
 {
 	struct finder *finder = g_new0(struct finder, 1);
 
-	finder->kernel = kernel;
+	finder->supervisor = supervisor;
+	finder->lookup = lookup;
 	finder->sightings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	finder->due = array_of(int);
 	return finder;
@@ -131,6 +133,16 @@ static bool is_match(const struct config *config, const struct process *process,
 	return is_wanted;
 }
 
+static bool is_in_a_job(const struct finder *finder, pid_t pid)
+{
+	struct member member;
+
+	supervisor_client__order(finder->supervisor, ORDER_FIND_MEMBER,
+	                         &(struct job_order){.scope.pid = pid}, -1, &member,
+	                         sizeof(member));
+	return member.job && member.started_ticks == process__started_ticks(pid);
+}
+
 /* Returns the process if it matches, and then sets its parent's pid. */
 static struct process *look_at(const struct finder *finder, const struct config *config, pid_t pid,
                                pid_t *parent)
@@ -138,21 +150,19 @@ static struct process *look_at(const struct finder *finder, const struct config 
 	struct sighting *sighting = g_hash_table_lookup(finder->sightings, GINT_TO_POINTER(pid));
 	g_autofree char *path = g_strdup_printf("/proc/%d/status", pid), *status = NULL;
 	struct process *process = NULL;
-	struct member member;
-	struct error ignored;
 
 	if (!sighting)
 		return NULL;
 	sighting->due_s = now_s() + IN_JOB_S;
-	if (kernel__find_member(finder->kernel, pid, &member))
+	if (is_in_a_job(finder, pid))
 		return NULL;
 	sighting->due_s = now_s() + fmin(AGEING * (now_s() - sighting->first_s), MOST_PAUSE_S);
 	status = file__read(AT_FDCWD, path);
 	*parent = (pid_t)file__number(status, "PPid");
-	/* The agent's own children share its memory. */
-	if (!status || *parent == getpid() ||
+	if (!status || *parent == getpid() || supervisor_client__owns(finder->supervisor, pid) ||
 	    (double)file__number(status, "VmRSS") < config->min_size_bytes ||
-	    process__open(pid, &process, &ignored) || !is_match(config, process, sighting))
+	    prober_client__open_process(finder->lookup, pid, &process) ||
+	    !is_match(config, process, sighting))
 		g_clear_pointer(&process, process__free);
 	return process;
 }

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "agent/rules.h"
-#include "probe/kernel.h"
+#include "privileged/supervisor_client.h"
 
 struct finder;
 
-struct finder *finder__new(const struct kernel *kernel);
+/* lookup opens the processes for it. */
+struct finder *finder__new(struct supervisor_client *supervisor, struct prober_client *lookup);
 void finder__free(struct finder *finder);
 
 /* Lists the processes that are due for a look. */

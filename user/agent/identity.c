@@ -52,9 +52,10 @@ void identity__place(struct identity *identity, const char *environment, size_t 
 	                               ?: variable(environment, bytes, "SLURM_STEP_ID=");
 }
 
-static size_t read_words(const struct process *process, const char *name, char *out, size_t bytes)
+/* Takes the descriptor over. */
+static size_t read_words(int opened_fd, char *out, size_t bytes)
 {
-	auto_close int fd = openat(process->proc_fd, name, O_RDONLY | O_CLOEXEC);
+	auto_close int fd = opened_fd;
 	ssize_t got = fd < 0 ? 0 : read(fd, out, bytes);
 
 	return MAX(got, 0);
@@ -64,7 +65,8 @@ struct identity *identity__read(const struct process *process)
 {
 	struct identity *identity = g_new0(struct identity, 1);
 	g_autofree char *words = g_malloc(MAX_ENVIRONMENT_BYTES);
-	size_t bytes = read_words(process, "cmdline", words, MAX_COMMAND_LINE_BYTES);
+	size_t bytes = read_words(openat(process->proc_fd, "cmdline", O_RDONLY | O_CLOEXEC), words,
+	                          MAX_COMMAND_LINE_BYTES);
 	const struct passwd *user = getpwuid(process->uid);
 
 	for (size_t i = 0; i + 1 < bytes; i++)
@@ -76,7 +78,8 @@ struct identity *identity__read(const struct process *process)
 	identity->command = g_strchomp(file__read(process->proc_fd, "comm") ?: g_strdup(""));
 	identity->cgroups = file__read(process->proc_fd, "cgroup") ?: g_strdup("");
 	identity__place(identity, words,
-	                read_words(process, "environ", words, MAX_ENVIRONMENT_BYTES));
+	                read_words(process__open_file(process, JOB_FILE_PROC, "environ"), words,
+	                           MAX_ENVIRONMENT_BYTES));
 	return identity;
 }
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "agent/events.h"
 #include "base/text.h"
 #include "base/version.h"
 
@@ -70,7 +70,7 @@ static const struct {
 	[JOBS] = {"memtrace_jobs", "Jobs that are resting, probed, or left out for max_jobs."},
 	[FOUND] = {"memtrace_jobs_found_total", "Jobs that the agent has begun to watch."},
 	[LOST] = {"memtrace_lost_seconds_total", "An estimate of the time taken from all jobs."},
-	[DROPPED] = {"memtrace_dropped_total", "Blocks and stacks for which there was no room."},
+	[DROPPED] = {"memtrace_dropped_total", "Blocks, stacks and log events for which there was no room."},
 	[ENTRIES] = {"memtrace_map_entries", "Entries in the kernel's tables."},
 	[STORED] = {"memtrace_recordings_bytes", "The size of the state folder."},
 	[REMOVED] = {"memtrace_recordings_removed_total", "Recordings removed for size or age."},
@@ -78,9 +78,9 @@ static const struct {
 	[RELOADED] = {"memtrace_config_last_reload_successful", "0 if the last reload was refused."},
 	[UPDATED] = {"memtrace_last_update_timestamp_seconds", "When these figures were made."},
 	[BUILD] = {"memtrace_build_info", "The version, and the kind of probe links in use."},
-	[CPU] = {"process_cpu_seconds_total", "The agent's user and system time."},
-	[RESIDENT] = {"process_resident_memory_bytes", "The agent's memory, with mapped files."},
-	[DESCRIPTORS] = {"process_open_fds", "The agent's open descriptors."},
+	[CPU] = {"process_cpu_seconds_total", "User and system time of all the agent's processes."},
+	[RESIDENT] = {"process_resident_memory_bytes", "The PSS of all the agent's processes."},
+	[DESCRIPTORS] = {"process_open_fds", "Those of the agent's main process."},
 };
 /* clang-format on */
 
@@ -260,15 +260,16 @@ static void put_counters(const struct page *page, const struct metrics *metrics)
 	put(page, LOST, "", counters->lost_s);
 	put_one(page, DROPPED, "what", "blocks", (double)counters->dropped[DROP_BLOCKS]);
 	put_one(page, DROPPED, "what", "stacks", (double)counters->dropped[DROP_STACKS]);
+	put_one(page, DROPPED, "what", "events", (double)events__dropped());
 	put(page, FAILURES, "", (double)counters->recording_failures);
 	put(page, RELOADED, "", !metrics->is_config_bad);
 }
 
-static void put_self(const struct page *page, struct metrics *metrics, const struct kernel *kernel)
+static void put_self(const struct page *page, struct metrics *metrics,
+                     struct supervisor_client *supervisor)
 {
 	static const char *const tables[TABLES] = {"blocks",  "mappings", "cuda",  "touches",
 	                                           "spawned", "members",  "totals"};
-	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
 	g_autoptr(GString) build = add_label(g_string_new(NULL), "version", MEMTRACE_VERSION);
 
 	if (!metrics->counted_s || now_s() >= metrics->counted_s + COUNT_PERIOD_S) {
@@ -276,23 +277,25 @@ static void put_self(const struct page *page, struct metrics *metrics, const str
 			&(struct process){.proc_fd = AT_FDCWD}, "/proc/self/fd");
 
 		metrics->descriptors = descriptors->len;
-		for (size_t i = 0; i < TABLES; i++)
-			metrics->entries[i] = kernel__count_entries(kernel, i);
+		supervisor_client__order(supervisor, ORDER_COUNT, &(struct job_order){0}, -1,
+		                         &metrics->counts, sizeof(metrics->counts));
 		metrics->counted_s = now_s();
 	}
 	for (size_t i = 0; i < TABLES; i++)
-		put_one(page, ENTRIES, "table", tables[i], (double)metrics->entries[i]);
-	put(page, BUILD, add_label(build, "links", link_kind_names[kernel__link_kind(kernel)])->str,
+		put_one(page, ENTRIES, "table", tables[i], (double)metrics->counts.entries[i]);
+	put(page, BUILD,
+	    add_label(build, "links", link_kind_names[supervisor_client__link_kind(supervisor)])
+	            ->str,
 	    1);
 	put(page, UPDATED, "", (double)llround(clock_s(CLOCK_REALTIME)));
-	put(page, CPU, "", clock_s(CLOCK_PROCESS_CPUTIME_ID));
-	put(page, RESIDENT, "", (double)file__number(status, "VmRSS"));
+	put(page, CPU, "", metrics->counts.cpu_s);
+	put(page, RESIDENT, "", (double)metrics->counts.proportional_bytes);
 	put(page, DESCRIPTORS, "", (double)metrics->descriptors);
 }
 
 GBytes *metrics__render(struct metrics *metrics, const GPtrArray *watched_jobs,
                         const struct config *config, const struct store *store,
-                        const struct kernel *kernel)
+                        struct supervisor_client *supervisor)
 {
 	GString *text = g_string_new(NULL);
 	unsigned resting = 0;
@@ -309,7 +312,7 @@ GBytes *metrics__render(struct metrics *metrics, const GPtrArray *watched_jobs,
 	put(&page, STORED, "", (double)store->bytes);
 	put(&page, REMOVED, "", (double)store->removed);
 	put_counters(&page, metrics);
-	put_self(&page, metrics, kernel);
+	put_self(&page, metrics, supervisor);
 	for (size_t i = 0; i < METRICS; i++) {
 		const char *name = families[i].name;
 

@@ -7,7 +7,8 @@
 struct metrics {
 	GArray *kills; /* the recent OOM kills, which outlast their jobs */
 	double counted_s;
-	size_t entries[TABLES], descriptors;
+	struct supervisor_counts counts;
+	size_t descriptors;
 	/* The agent sets these. */
 	struct agent_counters counters;
 	unsigned left_out_jobs;
@@ -21,4 +22,4 @@ void metrics__note_kill(struct metrics *metrics, struct watched_job *watched);
 
 GBytes *metrics__render(struct metrics *metrics, const GPtrArray *watched_jobs,
                         const struct config *config, const struct store *store,
-                        const struct kernel *kernel);
+                        struct supervisor_client *supervisor);

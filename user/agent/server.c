@@ -14,6 +14,7 @@
 #define STALE_S 120.0
 
 struct server {
+	int fd;
 	struct MHD_Daemon *daemon;
 	int port;
 	GMutex lock;
@@ -67,7 +68,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
 	return reply(connection, MHD_HTTP_OK, g_bytes_get_data(page, NULL), g_bytes_get_size(page));
 }
 
-int server__start(const char *text, struct server **out, struct error *error)
+int server__listen(const char *text, struct server **out, struct error *error)
 {
 	union socket_address address = {0};
 	socklen_t bytes = sizeof(address);
@@ -87,22 +88,26 @@ int server__start(const char *text, struct server **out, struct error *error)
 	server = g_new0(struct server, 1);
 	server->port = ntohs(address.any.sa_family == AF_INET ? address.v4.sin_port
 	                                                      : address.v6.sin6_port);
+	server->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	*out = server;
+	return 0;
+}
+
+int server__start(struct server *server, struct error *error)
+{
 	/* clang-format off */
 	server->daemon = MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL,
 		on_request, server,
-		MHD_OPTION_LISTEN_SOCKET, fcntl(fd, F_DUPFD_CLOEXEC, 0),
+		MHD_OPTION_LISTEN_SOCKET, server->fd,
 		MHD_OPTION_CONNECTION_LIMIT, MOST_CONNECTIONS,
 		MHD_OPTION_PER_IP_CONNECTION_LIMIT, MOST_PER_CLIENT,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)MAX_REQUEST_BYTES,
 		MHD_OPTION_CONNECTION_TIMEOUT, TIMEOUT_S,
 		MHD_OPTION_END);
 	/* clang-format on */
-	if (!server->daemon) {
-		g_free(server);
+	if (!server->daemon)
 		return error__set(error, EAGAIN, "Check the limits on threads and open files.",
 		                  "cannot start the HTTP server");
-	}
-	*out = server;
 	return 0;
 }
 
@@ -110,7 +115,10 @@ void server__stop(struct server *server)
 {
 	if (!server)
 		return;
-	MHD_stop_daemon(server->daemon);
+	if (server->daemon)
+		MHD_stop_daemon(server->daemon);
+	else
+		close_fd(&server->fd);
 	g_clear_pointer(&server->page, g_bytes_unref);
 	g_free(server);
 }

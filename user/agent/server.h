@@ -6,7 +6,9 @@
 
 struct server;
 
-int server__start(const char *address, struct server **out, struct error *error);
+/* A low port takes privileges, which have to be given up before the thread starts. */
+int server__listen(const char *address, struct server **out, struct error *error);
+int server__start(struct server *server, struct error *error);
 void server__stop(struct server *server);
 int server__port(const struct server *server);
 /* Takes the page over. */

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <sys/syscall.h>
 
 #include "agent/events.h"
 #include "base/text.h"
@@ -21,7 +20,7 @@ static json_t *labels_of(const struct watched_job *watched)
 	/* clang-format off */
 	return json_pack("{ss si so so so so so so}",
 		"job_id", identity->id,
-		"pid", job__root(watched->job)->pid,
+		"pid", job__pid(watched->job),
 		"user", text__to_json(identity->user),
 		"command", text__to_json(identity->command),
 		"container_id", text__to_json(identity->container),
@@ -68,7 +67,7 @@ static json_t *status_of(const struct watched_job *watched)
 	return status;
 }
 
-struct watched_job *watched_job__new(struct job *job, struct identity *identity,
+struct watched_job *watched_job__new(struct job *job, struct identity *identity, uid_t owner,
                                      struct store *store, struct agent_counters *counters,
                                      const char *links)
 {
@@ -77,8 +76,7 @@ struct watched_job *watched_job__new(struct job *job, struct identity *identity,
 	*watched = (struct watched_job){
 		.job = job,
 		.identity = identity,
-		.owner = job__root(job)->owner,
-		.exit_fd = (int)syscall(SYS_pidfd_open, job__root(job)->pid, 0),
+		.owner = owner,
 		.store = store,
 		.counters = counters,
 		.run = {.started_unix_s = clock_s(CLOCK_REALTIME), .links = links},
@@ -101,7 +99,6 @@ void watched_job__free(struct watched_job *watched)
 	if (!watched)
 		return;
 	close_recording(watched);
-	close_fd(&watched->exit_fd);
 	job__free(watched->job);
 	identity__free(watched->identity);
 	g_free(watched->recording);
@@ -113,12 +110,13 @@ static int open_recording(struct watched_job *watched, struct error *error)
 	g_autoptr(GDateTime) found =
 		g_date_time_new_from_unix_utc((int64_t)watched->run.started_unix_s);
 	g_autofree char *when = g_date_time_format(found, "%Y%m%d-%H%M%S");
-	g_autofree char *name = g_strdup_printf("%s-%d", when, job__root(watched->job)->pid);
+	g_autofree char *name = g_strdup_printf("%s-%d", when, job__pid(watched->job));
 	int err;
 
 	g_free(watched->recording);
 	watched->recording = store__reserve(watched->store, watched->owner, name);
-	err = writer__create(watched->recording, -1, -1, &watched->writer, error);
+	err = writer__create(recording_file__new(watched->recording, -1, -1), &watched->writer,
+	                     error);
 	if (!err && store__share(watched->recording, watched->owner, error))
 		events__log_error("sharing_failed", error);
 	return err;
@@ -233,17 +231,16 @@ void watched_job__keep(struct watched_job *watched)
 	tell_deaths(watched, report->latest->deaths);
 }
 
-void watched_job__end(struct watched_job *watched, const char *ending)
+void watched_job__end(struct watched_job *watched)
 {
-	const struct report *report;
+	const struct report *report = job__report(watched->job);
+	const char *ending = watched->ending ?: "exited";
 	g_autofree char *summary = NULL;
 	json_t *fields;
 
-	job__finish(watched->job);
-	report = job__report(watched->job);
 	watched->run.ending = ending;
 	count_expenses(watched, &report->latest->expenses);
-	/* A reader who holds the file must not cost the dump. */
+	/* Someone who is reading the file must not cost the dump. */
 	if (!record(watched))
 		record(watched);
 	tell_deaths(watched, report->latest->deaths);

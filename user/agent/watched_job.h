@@ -18,7 +18,7 @@ struct watched_job {
 	struct job *job;
 	struct identity *identity;
 	uid_t owner;
-	int exit_fd;
+	const char *ending; /* once the agent has asked it to finish */
 	struct store *store;
 	struct agent_counters *counters;
 	struct writer *writer;
@@ -38,12 +38,12 @@ struct watched_job {
 };
 
 /* Takes the job and its identity over. */
-struct watched_job *watched_job__new(struct job *job, struct identity *identity,
+struct watched_job *watched_job__new(struct job *job, struct identity *identity, uid_t owner,
                                      struct store *store, struct agent_counters *counters,
                                      const char *links);
 void watched_job__free(struct watched_job *watched);
 
 /* Logs and records what is new. */
 void watched_job__keep(struct watched_job *watched);
-/* Takes the last sample and completes the recording. ending is as in a final report. */
-void watched_job__end(struct watched_job *watched, const char *ending);
+/* Completes the recording of a job that has finished. */
+void watched_job__end(struct watched_job *watched);

@@ -17,9 +17,16 @@ int error__set(struct error *error, int code, const char *remedy, const char *fo
 	return -code;
 }
 
-void error__print(const struct error *error)
+char *error__text(const struct error *error)
 {
 	g_autofree char *what = text__printable(error->what);
 
-	fprintf(stderr, "memtrace: %s\n  %s\n", what, error->remedy);
+	return g_strdup_printf("memtrace: %s\n  %s\n", what, error->remedy);
+}
+
+void error__print(const struct error *error)
+{
+	g_autofree char *text = error__text(error);
+
+	fputs(text, stderr);
 }

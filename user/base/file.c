@@ -3,9 +3,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-/* The largest is /proc/PID/maps, with up to 65,530 lines. */
-#define MAX_KERNEL_FILE_BYTES (32 << 20)
-
 char *file__read_fd(int fd, size_t max_bytes)
 {
 	g_autoptr(GString) text = g_string_new(NULL);

@@ -3,6 +3,9 @@
 
 #include "base/base.h"
 
+/* The largest is /proc/PID/maps, with up to 65,530 lines. */
+#define MAX_KERNEL_FILE_BYTES (32 << 20)
+
 /* Returns at most max_bytes, NUL-terminated, or NULL with errno set. The caller frees it. */
 char *file__read_fd(int fd, size_t max_bytes);
 char *file__read(int dir_fd, const char *path);

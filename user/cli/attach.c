@@ -1,69 +1,54 @@
 #include "cli/attach.h"
 
+#include <linux/capability.h>
 #include <math.h>
-#include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
 #include "base/signals.h"
 #include "cli/command.h"
+#include "cli/invoker.h"
 #include "cli/leak_status.h"
 #include "cli/recorder.h"
 #include "cli/status.h"
-#include "session/process_tree.h"
+#include "session/reader/reader.h"
 
-/* The governor must get its turn even while stacks keep coming. */
-#define CONSUME_SLICE_S 0.004
+/* After a signal, the final report is waited for this long. */
+#define LAST_REPORT_S 1.0
 
 struct session {
 	const struct options *options;
 	struct command command;
-	struct tracer tracer;
+	struct supervisor_client *supervisor;
 	struct job *job;
 	struct recorder recorder;
 	struct run run;
 	FILE *out;
-	int signal_fd, exit_fd;
-	bool wants_dump;
+	struct report_output *output;
+	int signal_fd;
+	bool wants_dump, was_signalled;
 	uint64_t landmark_id; /* the last that was reported */
 };
 
-static void on_stack(void *context, const struct stack_event *event)
+static void send_report(const struct session *session)
 {
-	const struct session *session = context;
-
-	if (session->job)
-		job__on_stack(session->job, event);
-}
-
-static void on_memory_copy(void *context, const struct memory_copy *copy)
-{
-	const struct session *session = context;
-
-	if (session->job)
-		job__on_memory_copy(session->job, copy);
-}
-
-static int print_report(const struct session *session, struct error *error)
-{
-	struct output_opts opts = {
-		.is_final = session->run.ending,
-		.is_exact = session->run.is_exact,
-		.top = session->options->top,
-		.elapsed_s = session->run.elapsed_s,
-		.ending = session->run.ending,
-		.links = session->run.links,
-	};
-
-	return stream__print(session->out, session->options->format, job__report(session->job),
-	                     &opts, error);
+	report_output__send(session->output, job__report(session->job),
+	                    (struct output_opts){
+				    .is_final = session->run.ending,
+				    .is_exact = session->run.is_exact,
+				    .top = session->options->top,
+				    .elapsed_s = session->run.elapsed_s,
+				    .ending = session->run.ending,
+				    .links = session->run.links,
+			    });
 }
 
 /* Returns whether it ends the trace. A started command gets the signal instead. */
 static bool take_signal(struct session *session)
 {
 	struct signalfd_siginfo info;
+	bool is_ending;
 
 	if (read(session->signal_fd, &info, sizeof(info)) != sizeof(info))
 		return false;
@@ -71,9 +56,10 @@ static bool take_signal(struct session *session)
 		session->wants_dump = true;
 		return false;
 	}
-	/* Stopped beside a job that runs, memtrace could not close its window. */
+	is_ending = info.ssi_signo != SIGTSTP && info.ssi_signo != SIGUSR2;
+	session->was_signalled |= is_ending;
 	if (!session->command.pid)
-		return info.ssi_signo != SIGTSTP && info.ssi_signo != SIGUSR2;
+		return is_ending;
 	/* The terminal has sent it to both of us. */
 	if (info.ssi_code != SI_KERNEL && !session->command.has_ended)
 		kill(session->command.pid, (int)info.ssi_signo);
@@ -82,170 +68,239 @@ static bool take_signal(struct session *session)
 	return false;
 }
 
-/* Waits for events for at most that long. Returns why the trace must end, or NULL. */
-static const char *wait_for_events(struct session *session, double wait_s)
+/* Waits for news for at most that long, and takes it. Returns whether a signal ends the trace. */
+static bool await_news(struct session *session, double most_s)
 {
-	struct pollfd fds[] = {
-		{.fd = session->signal_fd, .events = POLLIN},
-		{.fd = session->exit_fd, .events = POLLIN},
-		{.fd = kernel__events_fd(session->tracer.kernel), .events = POLLIN},
-	};
+	struct pollfd fds[1 + JOB_FDS] = {{.fd = session->signal_fd, .events = POLLIN}};
+	double wait_s = fmin(job__prepare_poll(session->job, fds + 1), most_s);
 
-	poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * fmax(wait_s, 0)));
-	kernel__consume(session->tracer.kernel, now_s() + CONSUME_SLICE_S);
-	if (fds[0].revents && take_signal(session))
-		return "interrupted";
-	return fds[1].revents || job__has_ended(session->job) ? "exited" : NULL;
+	poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * CLAMP(wait_s, 0, 60)));
+	job__work(session->job);
+	return fds[0].revents && take_signal(session);
 }
 
-/* Keeps what is new. Returns whether it calls for a report at once. */
-static bool keep(struct session *session)
+/* Records what is new. Returns whether it calls for a report at once. */
+static bool record(struct session *session)
 {
 	const struct report *report = job__report(session->job);
 	const GPtrArray *history = job__history(session->job);
 	bool is_news = report->latest->is_landmark && report->latest->id != session->landmark_id;
+	bool has_cause = is_news && (report->cause || job__has_vanished(session->job));
 	bool is_wanted = session->wants_dump;
 
 	session->wants_dump = false;
 	session->landmark_id = report->latest->id;
-	if ((is_news && report->cause) || is_wanted)
-		recorder__dump(&session->recorder, history, &session->run,
-		               is_news && report->cause);
+	if (has_cause || is_wanted)
+		recorder__dump(&session->recorder, history, &session->run, has_cause);
 	else
 		recorder__update(&session->recorder, history, &session->run);
 	return is_news || is_wanted;
 }
 
-static int trace(struct session *session, struct error *error)
+static bool has_lost_supervisor(const struct session *session)
+{
+	return poll(&(struct pollfd){.fd = supervisor_client__fd(session->supervisor),
+	                             .events = POLLIN},
+	            1, 0) > 0;
+}
+
+/* Returns why it has ended. */
+static const char *trace(struct session *session)
 {
 	const struct options *options = session->options;
 	double started_s = job__started_s(session->job), report_s = options->interval_s;
 	double end_s = fmin(options->duration_s ?: INFINITY,
 	                    options->count ? options->count * options->interval_s : INFINITY);
-	const char *ending = NULL;
-	int err = 0;
 
-	while (!ending && !err) {
-		double wait_s = job__work(session->job, true), now = now_s() - started_s;
-		const struct report *report = job__report(session->job);
-		bool may_block =
-			report && (!job__is_slowed(session->job) || report->latest->is_landmark);
+	while (!job__has_ended(session->job) && !job__is_finished(session->job)) {
+		double now = session->run.elapsed_s = now_s() - started_s;
 
-		session->run.elapsed_s = now;
-		if (now >= end_s) {
-			ending = "duration";
-		} else if (may_block && (keep(session) || now >= report_s)) {
+		if (now >= end_s)
+			return "duration";
+		if (job__report(session->job) && (record(session) || now >= report_s)) {
 			report_s = options->interval_s * (1 + floor(now / options->interval_s));
-			err = print_report(session, error);
-		} else {
-			ending = wait_for_events(
-				session,
-				fmin(wait_s,
-			             (report_s > now ? fmin(report_s, end_s) : end_s) - now));
+			send_report(session);
 		}
+		if (await_news(session, (report_s > now ? fmin(report_s, end_s) : end_s) - now) ||
+		    report_output__check(session->output) || has_lost_supervisor(session))
+			return "interrupted";
 	}
+	return "exited";
+}
+
+static void finish(struct session *session, const char *ending)
+{
 	job__finish(session->job);
-	session->run.elapsed_s = now_s() - started_s;
-	session->run.ending = ending ?: "interrupted";
-	/* The report comes last, since a terminal that has hung up must not cost the dump. */
-	keep(session);
-	return err ?: print_report(session, error);
+	/* A second signal does not wait for the reader. */
+	while (!job__is_finished(session->job))
+		if (await_news(session, INFINITY))
+			job__finish_now(session->job);
+	session->run.elapsed_s = now_s() - job__started_s(session->job);
+	session->run.ending = ending;
+	supervisor_client__hang_up(session->supervisor);
+	record(session);
+}
+
+/* One that is not delivered is saved as a dump. Returns whether writing it has failed. */
+static bool deliver_final_report(struct session *session)
+{
+	struct outbox_state state;
+
+	send_report(session);
+	while (!session->was_signalled &&
+	       !report_output__drain(session->output, INFINITY, session->signal_fd))
+		take_signal(session);
+	report_output__drain(session->output, LAST_REPORT_S, -1);
+	state = report_output__state(session->output);
+	report_output__check(session->output);
+	/* A consumer that has closed its pipe has seen all that it wanted. */
+	if ((!state.is_empty || (state.error && state.error != EPIPE)) &&
+	    !session->recorder.has_saved_end)
+		recorder__dump(&session->recorder, job__history(session->job), &session->run,
+		               false);
+	return state.error;
+}
+
+/* From here on this process reads what the job has written, and needs no privileges. */
+static int give_up_privileges(const struct session *session, struct error *error)
+{
+	struct invoker invoker = invoker__find();
+	/* A command that runs as root may become another user, and must still get its signals. */
+	uint64_t kept = session->command.pid && invoker.uid == (uid_t)-1 ? 1 << CAP_KILL : 0;
+
+	if ((invoker__become(invoker) || errno == EPERM) && credentials__drop_capabilities(kept))
+		return 0;
+	return error__set(error, errno, "Run memtrace through sudo, or unset SUDO_UID.",
+	                  "cannot give up privileges: %s", g_strerror(errno));
+}
+
+static int start_helpers(struct session *session, const struct process *root, struct error *error)
+{
+	const struct options *options = session->options;
+	struct invoker invoker = invoker__find();
+	struct supervisor_opts opts = {
+		.kernel = {options->newest_link, options->max_blocks, 2 * MOST_TRACEES,
+	                   options->is_exact},
+		.only_pid = root->pid,
+		.command_started_ticks = options->command ? root->started_ticks : 0,
+		.read = reader__run,
+	};
+	int err = supervisor_client__start(&opts, &session->supervisor, error);
+
+	err = err
+	              ?: dump_helper__start(options->recording, invoker.uid, invoker.gid,
+	                                    &session->recorder.helper, error);
+	return err
+	               ?: stream__open(options->report_file, true,
+	                               options->command ? stderr : stdout, &session->out, error);
+}
+
+static int open_target(const struct session *session, struct process **root, struct error *error)
+{
+	pid_t pid = session->options->pid ?: session->command.pid;
+	int err;
+
+	if (pid == getpid())
+		return error__set(error, EINVAL, "Give the pid of the job.",
+		                  "%d is memtrace itself", pid);
+	err = process__open(pid, root, error);
+	if (!err && process__is_32_bit(*root))
+		return error__set(error, ENOEXEC, REMEDY_32_BIT, "process %d is a 32-bit program",
+		                  pid);
+	return err;
 }
 
 static int prepare(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
-	struct kernel_opts kernel_opts = {.newest_link = options->newest_link,
-	                                  .max_blocks = options->max_blocks,
-	                                  .max_processes = 2 * MOST_TRACEES,
-	                                  .is_exact = options->is_exact,
-	                                  .on_stack = on_stack,
-	                                  .on_memory_copy = on_memory_copy,
-	                                  .context = session};
-	int err = tracer__open(&session->tracer, &kernel_opts, error);
+	struct process *root = NULL;
+	int err = open_target(session, &root, error) ?: start_helpers(session, root, error);
 
-	err = err
-	              ?: stream__open(options->report_file, true,
-	                              options->command ? stderr : stdout, &session->out, error);
+	err = err ?: give_up_privileges(session, error);
+	if (!err) {
+		session->recorder.output = session->output =
+			report_output__new(session->out, options->format);
+		session->job = job__new(root, &(struct job_opts){.budget = options->budget,
+		                                                 .is_exact = options->is_exact,
+		                                                 .is_from_start = options->command,
+		                                                 .warm_up_s = options->warm_up_s});
+	}
+	process__free(root);
+	err = err ?: supervisor_client__await(session->supervisor, error);
 	return err
 	               ?: options->recording
 	                  ? recorder__open(&session->recorder, options->recording, error)
 	                  : 0;
 }
 
-/* If a command cannot be run, this succeeds without a job. */
-static int start(struct session *session, struct error *error)
+/* Returns the exit status, unless the command has one of its own. */
+static int run(struct session *session)
 {
 	const struct options *options = session->options;
-	struct process *root = NULL;
-	int err;
+	struct error error;
+	const char *ending;
+	bool has_failed;
 
-	if (options->pid == getpid())
-		return error__set(error, EINVAL, "Give the pid of the job.",
-		                  "%d is memtrace itself", options->pid);
-	err = options->pid ? process__open(options->pid, &root, error) : 0;
-	if (root && process__is_32_bit(root))
-		err = error__set(error, ENOEXEC, REMEDY_32_BIT, "process %d is a 32-bit program",
-		                 options->pid);
-	err = err ?: prepare(session, error);
-	if (!err && options->command)
-		err = command__exec(&session->command, session->tracer.kernel, &root, error);
-	if (err || !root) {
-		if (session->recorder.writer)
-			unlink(writer__path(session->recorder.writer));
-		process__free(root);
-		return err;
-	}
-	session->exit_fd = (int)syscall(SYS_pidfd_open, root->pid, 0);
-	session->run =
-		(struct run){clock_s(CLOCK_REALTIME), 0, options->is_exact,
-	                     link_kind_names[kernel__link_kind(session->tracer.kernel)], NULL};
-	session->job = job__new(&session->tracer, root,
-	                        &(struct job_opts){.budget = options->budget,
-	                                           .is_exact = options->is_exact,
-	                                           .is_from_start = options->command,
-	                                           .warm_up_s = options->warm_up_s});
+	session->run = (struct run){
+		clock_s(CLOCK_REALTIME), 0, options->is_exact,
+		link_kind_names[supervisor_client__link_kind(session->supervisor)], NULL};
+	job__start(session->job, session->supervisor);
 	if (options->command)
 		command__release(&session->command, session->job);
-	return 0;
+	ending = trace(session);
+	has_failed = has_lost_supervisor(session);
+	if (has_failed) {
+		supervisor_client__explain_death(&error);
+		report_output__tell(session->output, error__text(&error));
+	}
+	finish(session, ending);
+	/* A command that has succeeded is not made to fail by a report that got lost. */
+	has_failed |= deliver_final_report(session) && !options->command;
+	if (has_failed)
+		return options->command ? STATUS_CANNOT_TRACE : STATUS_FAILED;
+	return leak_status__of(job__report(session->job), options->most_bytes_per_s);
 }
 
 /* The trace may end first, and the command then runs on untraced. */
 static void see_command_out(struct session *session)
 {
+	auto_close int exit_fd = session->command.has_ended
+	                                 ? -1
+	                                 : (int)syscall(SYS_pidfd_open, session->command.pid, 0);
 	struct pollfd fds[] = {{.fd = session->signal_fd, .events = POLLIN},
-	                       {.fd = session->exit_fd, .events = POLLIN}};
+	                       {.fd = exit_fd, .events = POLLIN}};
 
 	command__abandon(&session->command);
-	while (!session->command.has_ended && poll(fds, G_N_ELEMENTS(fds), -1) && !fds[1].revents)
+	while (!session->command.has_ended && exit_fd >= 0 && poll(fds, G_N_ELEMENTS(fds), -1) &&
+	       !fds[1].revents)
 		take_signal(session);
 	command__wait(&session->command);
 }
 
 int attach__run(const struct options *options)
 {
-	struct session session = {.options = options, .exit_fd = -1};
+	struct session session = {.options = options};
 	struct error error;
 	int err = options->command ? command__fork(&session.command, options->command, &error) : 0,
 	    status = STATUS_DONE;
 
 	session.signal_fd = signals__open();
-	err = err ?: start(&session, &error);
-	if (session.job) {
-		err = trace(&session, &error);
-		status = leak_status__of(job__report(session.job), options->most_bytes_per_s);
-	}
+	err = err ?: prepare(&session, &error);
 	if (err) {
 		error__print(&error);
 		status = options->command ? STATUS_CANNOT_TRACE : STATUS_FAILED;
+	} else if (!options->command || command__exec(&session.command)) {
+		status = run(&session);
+	} else {
+		g_clear_pointer(&session.recorder.writer, writer__discard);
 	}
-	recorder__close(&session.recorder);
+	recorder__clear(&session.recorder);
 	job__free(session.job);
-	tracer__close(&session.tracer);
+	supervisor_client__free(session.supervisor);
+	report_output__free(session.output);
 	stream__close(session.out);
 	if (session.command.pid)
 		see_command_out(&session);
-	close_fd(&session.exit_fd);
 	close_fd(&session.signal_fd);
 	return session.command.status ?: status;
 }

@@ -65,21 +65,12 @@ static bool await(struct command *command, int flags)
 	return !command->has_ended;
 }
 
-int command__exec(struct command *command, const struct kernel *kernel, struct process **out,
-                  struct error *error)
+bool command__exec(struct command *command)
 {
-	struct process *before;
-	int err = process__open(command->pid, &before, error);
-
-	*out = NULL;
-	if (err)
-		return err;
-	kernel__enrol(kernel, before, 0, SLOT_STARTING);
-	process__free(before);
 	if (write(command->gate_fd, "", 1) == 1 && await(command, WUNTRACED))
-		return process__open(command->pid, out, error);
+		return true;
 	command__wait(command);
-	return 0;
+	return false;
 }
 
 /* Without reaping it, since its end is yet to be traced. */
@@ -95,7 +86,7 @@ static bool has_stopped(const struct command *command)
 	return false;
 }
 
-void command__release(struct command *command, const struct job *job)
+void command__release(struct command *command, struct job *job)
 {
 	while (job__awaits_libraries(job, true)) {
 		kill(command->pid, SIGCONT);

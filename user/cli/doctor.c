@@ -15,7 +15,8 @@
 #include "cli/options.h"
 #include "cli/status.h"
 #include "inspect/limit.h"
-#include "session/tracer.h"
+#include "privileged/calibration.h"
+#include "privileged/sandbox.h"
 #include "symbols/python_layout.h"
 
 /* clang-format off */
@@ -26,15 +27,22 @@ static const char help[] =
 	"It sets no probe in the job. The exit status is 1 if memtrace cannot work.\n";
 /* clang-format on */
 
+#define READING_S 60.0
+
 enum grade {
 	FINE,
 	LIMITED,
 	BROKEN
 };
 
+/* What a reader finds in the job's files. */
+struct code_facts {
+	function_set functions;
+	uint8_t has_python, python_minor, has_gpu_driver;
+};
+
 struct visit {
 	enum grade worst;
-	struct tracer tracer;
 	enum trampoline trampoline;
 };
 
@@ -67,9 +75,9 @@ static void check_privileges(struct visit *visit)
 		{CAP_DAC_READ_SEARCH, LIMITED, "CAP_DAC_READ_SEARCH",
 	         "other users' jobs cannot be read"},
 		{CAP_SETUID, LIMITED, "CAP_SETUID",
-	         "other users' source and debug files are not opened"},
+	         "other users' jobs are parsed as root, and their source is not shown"},
 		{CAP_SETGID, LIMITED, "CAP_SETGID",
-	         "other users' source and debug files are not opened"},
+	         "other users' jobs are parsed as root, and their source is not shown"},
 	};
 	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
 	uint64_t held = g_ascii_strtoull(file__field(status, "CapEff") ?: "", NULL, 16);
@@ -84,11 +92,12 @@ static void check_privileges(struct visit *visit)
 	if (visit->worst == FINE)
 		tell(visit, FINE, "privileges", NULL, "all the capabilities that are needed");
 	priority__raise();
-	is_real_time = sched_getscheduler(0) == SCHED_FIFO;
+	/* A policy that the operator has chosen is kept, and is no gap. */
+	is_real_time = sched_getscheduler(0) != SCHED_OTHER;
 	priority__lower();
 	tell(visit, !is_real_time, "priority",
 	     "Grant CAP_SYS_NICE, or a job on a machine with no idle CPU may lose a few percent.",
-	     "real-time priority is %s", is_real_time ? "allowed" : "refused");
+	     "real-time priority is %s", is_real_time ? "allowed, or not wanted" : "refused");
 }
 
 static void check_kernel(struct visit *visit, enum link_kind newest_link)
@@ -98,10 +107,12 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 	     has_btf = !access(KERNEL_BTF, R_OK);
 	struct kernel_opts opts = {
 		.newest_link = newest_link, .max_blocks = 1024, .max_processes = 1};
-	const struct prices *prices = &visit->tracer.prices;
+	struct kernel *kernel = NULL;
+	struct prices prices;
 	struct utsname system;
 	struct error error;
 	enum link_kind kind;
+	int err;
 
 	uname(&system);
 	tell(visit, has_btf ? FINE : BROKEN, "BTF", REMEDY_BTF, "Linux %s has %s", system.release,
@@ -112,14 +123,16 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 	visit->trampoline = uretprobe_quirks__test_kernel();
 	if (visit->worst == BROKEN)
 		return;
-	if (tracer__open(&visit->tracer, &opts, &error)) {
+	err = kernel__load(&opts, &kernel, &error) ?: calibration__run(kernel, &prices, &error);
+	kind = kernel ? kernel__link_kind(kernel) : LINK_PERF;
+	kernel__free(kernel);
+	if (err) {
 		tell(visit, BROKEN, "probes", error.remedy, "%s", error.what);
 		return;
 	}
-	kind = kernel__link_kind(visit->tracer.kernel);
 	tell(visit, FINE, "probes", NULL,
 	     "the programs load; a hit costs about %.1f us, or %.1f us if stepped",
-	     1e6 * prices->emulated_s, 1e6 * prices->stepped_s);
+	     1e6 * prices.emulated_s, 1e6 * prices.stepped_s);
 	tell(visit, kind == LINK_PERF, "links",
 	     "They work, but close slowly, so the budget buys fewer windows. Linux 6.10 has faster "
 	     "ones.",
@@ -133,11 +146,11 @@ static void check_kernel(struct visit *visit, enum link_kind newest_link)
 
 static void check_nvml(struct visit *visit, bool is_needed)
 {
-	const struct nvml *nvml = &visit->tracer.nvml;
+	g_autofree struct nvml *nvml = g_new0(struct nvml, 1);
 
-	nvml__load(&visit->tracer.nvml);
-	if (nvml->gpus)
-		tell(visit, FINE, "NVML", NULL, "%u GPUs", nvml->gpus->len);
+	nvml__read(nvml);
+	if (nvml->is_loaded)
+		tell(visit, FINE, "NVML", NULL, "%u GPUs", nvml->count);
 	else if (!is_needed)
 		tell(visit, FINE, "NVML", NULL, "not found, and no GPU driver is in use");
 	else
@@ -165,15 +178,15 @@ static void check_allocator(struct visit *visit, function_set found)
 		     "none that memtrace knows: musl, Go, or a stripped static program");
 }
 
-static void check_python(struct visit *visit, const struct python_runtime *python)
+static void check_python(struct visit *visit, const struct code_facts *code)
 {
-	if (python->layout)
-		tell(visit, FINE, "Python", NULL, "CPython 3.%d", python->layout->minor);
+	if (code->python_minor)
+		tell(visit, FINE, "Python", NULL, "CPython 3.%d", code->python_minor);
 	else
-		tell(visit, python->is_present, "Python",
+		tell(visit, !!code->has_python, "Python",
 		     "Stacks have native frames only. Use CPython 3.8 to 3.14 with a GIL.",
-		     python->is_present ? "PyPy, a free-threaded build or an unknown version"
-		                        : "none");
+		     code->has_python ? "PyPy, a free-threaded build or an unknown version"
+		                      : "none");
 }
 
 static void check_cuda(struct visit *visit, function_set found, bool has_driver)
@@ -192,23 +205,38 @@ static void check_cuda(struct visit *visit, function_set found, bool has_driver)
 	check_nvml(visit, has_driver);
 }
 
-static void check_code(struct visit *visit, const struct process *process)
+/* An inspect_fn. Its process ends with it, so it frees nothing. */
+static void read_code(struct prober_client *prober, const struct process *process,
+                      const void *unused, GByteArray *reply)
 {
 	struct modules *modules = modules__new();
-	struct sites *sites = sites__new(modules);
 	struct maps *maps = maps__read(process);
-	g_autoptr(GArray) all = sites__find(sites, process, maps);
+	GArray *sites = sites__find(sites__new(modules), process, maps);
 	struct python_runtime python = python_layout__detect(modules, process, maps);
-	function_set found = 0;
+	struct code_facts code = {0, python.is_present, python.layout ? python.layout->minor : 0,
+	                          sites__has_gpu_driver(maps)};
 
-	array_for_each (struct site, site, all)
-		found |= FUNCTION_BIT(site->row);
-	check_allocator(visit, found);
-	check_python(visit, &python);
-	check_cuda(visit, found, sites__has_gpu_driver(maps));
-	maps__free(maps);
-	sites__free(sites);
-	modules__free(modules);
+	(void)prober, (void)unused;
+	array_for_each (struct site, site, sites)
+		code.functions |= FUNCTION_BIT(site->row);
+	g_byte_array_append(reply, (void *)&code, sizeof(code));
+}
+
+static void check_code(struct visit *visit, const struct process *process)
+{
+	g_autoptr(GBytes) reply = NULL;
+	struct code_facts code = {0};
+	struct error error;
+
+	if (sandbox__inspect(process, read_code, NULL, READING_S, &reply, &error)) {
+		tell(visit, LIMITED, "code", error.remedy, "%s", error.what);
+		return;
+	}
+	if (g_bytes_get_size(reply) == sizeof(code))
+		memcpy(&code, g_bytes_get_data(reply, NULL), sizeof(code));
+	check_allocator(visit, code.functions);
+	check_python(visit, &code);
+	check_cuda(visit, code.functions, code.has_gpu_driver);
 }
 
 static void check_target(struct visit *visit, const struct process *process)
@@ -248,7 +276,6 @@ static enum grade examine(pid_t pid, enum link_kind newest_link)
 	else
 		check_target(&visit, process);
 	process__free(process);
-	tracer__close(&visit.tracer);
 	return visit.worst;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/stream.h"
-#include "probe/link.h"
+#include "probe/link_kind.h"
 
 struct options {
 	bool wants_help, is_replay;

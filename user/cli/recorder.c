@@ -1,23 +1,19 @@
 #include "cli/recorder.h"
 
-#include <stdio.h>
-
 #include "base/text.h"
-#include "cli/invoker.h"
 #include "model/history.h"
 
 #define MOST_NAMES 1000
 
 int recorder__open(struct recorder *recorder, const char *path, struct error *error)
 {
-	struct invoker invoker = invoker__find();
-
-	return writer__create(path, invoker.uid, invoker.gid, &recorder->writer, error);
+	return writer__create(dump_helper__file(recorder->helper, path), &recorder->writer, error);
 }
 
-void recorder__close(struct recorder *recorder)
+void recorder__clear(struct recorder *recorder)
 {
 	g_clear_pointer(&recorder->writer, writer__free);
+	g_clear_pointer(&recorder->helper, dump_helper__free);
 }
 
 void recorder__update(struct recorder *recorder, const GPtrArray *history, const struct run *run)
@@ -30,9 +26,10 @@ void recorder__update(struct recorder *recorder, const GPtrArray *history, const
 	recorder->written_id = history__latest(history)->id;
 	if (!writer__update(recorder->writer, history, run, &error))
 		return;
-	error__print(&error);
-	fputs("  The recording has stopped; tracing goes on.\n", stderr);
-	recorder__close(recorder);
+	report_output__tell(recorder->output, error__text(&error));
+	report_output__tell(recorder->output,
+	                    g_strdup("  The recording has stopped; tracing goes on.\n"));
+	g_clear_pointer(&recorder->writer, writer__free);
 }
 
 static void open_dump(struct recorder *recorder, const char *folder, int pid)
@@ -50,29 +47,30 @@ static void open_dump(struct recorder *recorder, const char *folder, int pid)
 		err = recorder__open(recorder, path, &error);
 	}
 	if (err)
-		error__print(&error);
+		report_output__tell(recorder->output, error__text(&error));
 }
 
 void recorder__dump(struct recorder *recorder, const GPtrArray *history, const struct run *run,
                     bool goes_on)
 {
-	static const char *const folders[] = {".", "/var/tmp"};
 	g_autofree char *path = NULL;
 
 	recorder__update(recorder, history, run);
 	goes_on |= recorder->writer != NULL;
-	for (size_t i = 0; i < G_N_ELEMENTS(folders) && !recorder->writer; i++) {
-		open_dump(recorder, folders[i], history__latest(history)->pid);
+	for (size_t i = 0; i < DUMP_FOLDERS && !recorder->writer; i++) {
+		open_dump(recorder, dump_folders[i], history__latest(history)->pid);
 		recorder->written_id = 0;
 		recorder__update(recorder, history, run);
 	}
 	if (!recorder->writer)
 		return;
 	path = text__printable(writer__path(recorder->writer));
-	fprintf(stderr,
-	        "memtrace: saved %s\n  Open it with `memtrace report FILE`, or add `--format html` "
-	        "for a page.\n",
-	        path);
+	recorder->has_saved_end = run->ending;
+	report_output__tell(recorder->output,
+	                    g_strdup_printf("memtrace: saved %s\n  Open it with `memtrace report "
+	                                    "FILE`, or add `--format html` "
+	                                    "for a page.\n",
+	                                    path));
 	if (!goes_on)
-		recorder__close(recorder);
+		g_clear_pointer(&recorder->writer, writer__free);
 }

@@ -2,15 +2,21 @@
  */
 #pragma once
 
+#include "cli/report_output.h"
+#include "privileged/dump_helper.h"
 #include "record/writer.h"
 
 struct recorder {
+	struct dump_helper *helper;
+	struct report_output *output; /* for its messages */
 	struct writer *writer;
 	uint64_t written_id;
+	bool has_saved_end; /* and said where */
 };
 
 int recorder__open(struct recorder *recorder, const char *path, struct error *error);
-void recorder__close(struct recorder *recorder);
+/* Ends the helper too. */
+void recorder__clear(struct recorder *recorder);
 
 /* A failure is printed, and ends the recording but not the trace. */
 void recorder__update(struct recorder *recorder, const GPtrArray *history, const struct run *run);

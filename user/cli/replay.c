@@ -1,13 +1,19 @@
 #include "cli/replay.h"
 
+#include <fcntl.h>
 #include <math.h>
+#include <sys/stat.h>
 
 #include "analysis/analysis.h"
+#include "base/credentials.h"
 #include "cli/leak_status.h"
 #include "cli/status.h"
 #include "cli/stream.h"
 #include "model/history.h"
 #include "record/reader.h"
+
+/* It stands in for root's group, which the file may have. */
+#define OVERFLOW_GID 65534
 
 struct replay {
 	const struct options *options;
@@ -17,6 +23,41 @@ struct replay {
 	int err;
 	struct error *error;
 };
+
+static int open_output(struct replay *replay)
+{
+	const struct options *options = replay->options;
+
+	return replay->out ? 0
+	                   : stream__open(options->report_file, options->format->is_line_by_line,
+	                                  stdout, &replay->out, replay->error);
+}
+
+static int check_access(void *path)
+{
+	return faccessat(AT_FDCWD, path, R_OK, AT_EACCESS);
+}
+
+/* Root does not parse a file that another user can write, if that user can open it too. */
+static int become_owner(struct replay *replay)
+{
+	const char *path = replay->options->recording;
+	g_autoptr(GArray) groups = array_of(gid_t);
+	struct credentials owner;
+	struct stat status;
+	int err;
+
+	if (geteuid() || stat(path, &status) || !status.st_uid)
+		return 0;
+	owner = (struct credentials){status.st_uid, status.st_gid ?: OVERFLOW_GID, groups};
+	if (credentials__open_as(&owner, check_access, (void *)path))
+		return 0;
+	err = open_output(replay);
+	if (!err && !(credentials__become(&owner) && credentials__drop_capabilities(0)))
+		return error__set(replay->error, errno, "Run it without sudo.",
+		                  "cannot become the owner of %s: %s", path, g_strerror(errno));
+	return err;
+}
 
 static int print_report(struct replay *replay, const struct report *report, bool is_final)
 {
@@ -31,11 +72,8 @@ static int print_report(struct replay *replay, const struct report *report, bool
 		.ending = recording->is_whole ? recording->run.ending ?: "unfinished" : "stretch",
 		.links = recording->run.links,
 	};
-	int err = replay->out ? 0
-	                      : stream__open(options->report_file, options->format->is_line_by_line,
-	                                     stdout, &replay->out, replay->error);
-
-	return err ?: stream__print(replay->out, options->format, report, &opts, replay->error);
+	return open_output(replay)
+	               ?: stream__print(replay->out, options->format, report, &opts, replay->error);
 }
 
 static void print_if_due(void *context)
@@ -84,6 +122,9 @@ int replay__run(const struct options *options, int *status, struct error *error)
 	    isatty(STDOUT_FILENO))
 		return error__set(error, EINVAL, "Redirect it to a file, as in `> heap.pb`.",
 		                  "a pprof profile is binary, and is not written to a terminal");
+	err = become_owner(&replay);
+	if (err)
+		return err;
 	err = reader__replay(options->recording, options->from_s, options->to_s, &replay.recording,
 	                     options->every_s ? print_if_due : NULL, &replay, error);
 	err = err ?: replay.err ?: finish(&replay, status);

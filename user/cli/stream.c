@@ -1,9 +1,14 @@
 #include "cli/stream.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
+#include "cli/invoker.h"
 #include "record/format.h"
 
 #define REMEDY_APART "Send the report to another file."
@@ -51,6 +56,28 @@ int stream__check_apart(const char *path, const char *recording, struct error *e
 	                  "%s is the recording, and a report written to it would damage it", path);
 }
 
+/* Whoever can write to the folder could point a link at any file of root's. */
+static FILE *open_to_append(const char *path)
+{
+	auto_close int link_fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	g_autofree char *folder = g_path_get_dirname(path), *followed = NULL;
+	char target[PATH_MAX] = "";
+	struct statfs mount;
+	struct stat link;
+	int fd;
+
+	/* The links of /proc are the kernel's, and may name a pipe, which has no path. */
+	if (geteuid() || (!fstatfs(link_fd, &mount) && mount.f_type == PROC_SUPER_MAGIC))
+		return fopen(path, "ae");
+	if (!fstat(link_fd, &link) && (!link.st_uid || link.st_uid == invoker__find().uid) &&
+	    readlinkat(link_fd, "", target, sizeof(target) - 1) > 0)
+		followed = g_path_is_absolute(target) ? g_strdup(target)
+		                                      : g_build_filename(folder, target, NULL);
+	fd = open(followed ?: path,
+	          O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (followed ? 0 : O_NOFOLLOW), 0666);
+	return fd < 0 ? NULL : fdopen(fd, "a");
+}
+
 int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, struct error *error)
 {
 	g_autofree char *redirected =
@@ -61,9 +88,12 @@ int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, str
 		return error__set(error, EINVAL, REMEDY_APART,
 		                  "%s is a recording, and a report written to it would damage it",
 		                  path ?: "the output");
-	*out = path ? fopen(path, appends ? "ae" : "wxe") : fallback;
+	*out = !path ? fallback : appends ? open_to_append(path) : fopen(path, "wxe");
 	if (*out)
 		return 0;
+	if (errno == ELOOP)
+		return error__set(error, errno, "Name the file that it points to.",
+		                  "%s is another user's link, which root does not follow", path);
 	return error__set(error, errno,
 	                  errno == EEXIST ? "Choose another name, or remove it first."
 	                                  : "Name a file in a folder that exists and is writable.",
@@ -76,17 +106,24 @@ void stream__close(FILE *out)
 		fclose(out);
 }
 
-int stream__print(FILE *out, const struct format *format, const struct report *report,
-                  struct output_opts *opts, struct error *error)
+bool stream__has_colour(FILE *out)
 {
 	const char *no_colour = g_getenv("NO_COLOR");
 
-	opts->has_colour = isatty(fileno(out)) && !(no_colour && *no_colour) &&
-	                   g_strcmp0(g_getenv("TERM"), "dumb");
+	return isatty(fileno(out)) && !(no_colour && *no_colour) &&
+	       g_strcmp0(g_getenv("TERM"), "dumb");
+}
+
+int stream__explain_failure(int code, struct error *error)
+{
+	return error__set(error, code, "Send the reports somewhere else, with --report-file.",
+	                  "cannot write the report: %s", g_strerror(code));
+}
+
+int stream__print(FILE *out, const struct format *format, const struct report *report,
+                  struct output_opts *opts, struct error *error)
+{
+	opts->has_colour = stream__has_colour(out);
 	format->write(out, report, opts);
-	if (fflush(out) || ferror(out))
-		return error__set(error, errno ?: EIO,
-		                  "Send the reports somewhere else, with --report-file.",
-		                  "cannot write the report: %s", g_strerror(errno));
-	return 0;
+	return fflush(out) || ferror(out) ? stream__explain_failure(errno ?: EIO, error) : 0;
 }

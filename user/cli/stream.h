@@ -21,5 +21,8 @@ int stream__check_apart(const char *path, const char *recording, struct error *e
  */
 int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, struct error *error);
 void stream__close(FILE *out);
+bool stream__has_colour(FILE *out);
+/* Sets the error for a write that has failed with that errno. */
+int stream__explain_failure(int code, struct error *error);
 int stream__print(FILE *out, const struct format *format, const struct report *report,
                   struct output_opts *opts, struct error *error);

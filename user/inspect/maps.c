@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "probe_abi.h"
 
 #define PAGES_PER_READ  32
@@ -60,7 +59,7 @@ struct maps *maps__parse(char *text)
 
 struct maps *maps__read(const struct process *process)
 {
-	char *text = file__read(process->proc_fd, "maps");
+	char *text = process__read_guarded(process, "maps");
 
 	if (!process__is_current(process))
 		g_clear_pointer(&text, g_free);
@@ -98,13 +97,13 @@ void maps__free(struct maps *maps)
 	g_free(maps);
 }
 
-struct region_link maps__link(const struct region *region)
+struct region_range maps__range(const struct region *region)
 {
-	struct region_link link;
+	struct region_range range;
 
-	g_snprintf(link.text, sizeof(link.text), "map_files/%" PRIx64 "-%" PRIx64, region->start,
+	g_snprintf(range.text, sizeof(range.text), "%" PRIx64 "-%" PRIx64, region->start,
 	           region->end);
-	return link;
+	return range;
 }
 
 static int compare_address(const void *key, const void *element)

@@ -24,12 +24,12 @@ struct maps *maps__read(const struct process *process);
 struct maps *maps__read_code(const struct process *process);
 void maps__free(struct maps *maps);
 
-/* The path below /proc/PID that reaches a region's file, even if that was deleted or replaced. */
-struct region_link {
+/* A region's name in /proc/PID/map_files. */
+struct region_range {
 	char text[48];
 };
 
-struct region_link maps__link(const struct region *region);
+struct region_range maps__range(const struct region *region);
 const struct region *maps__find(const struct maps *maps, uint64_t address);
 
 /* The bytes of a range that are private, and in RAM or in swap. A large range is sampled. */

@@ -21,7 +21,7 @@ struct proc_counters proc_counters__read(const struct process *process)
 
 struct sharing proc_counters__sharing(const struct process *process)
 {
-	g_autofree char *rollup = file__read(process->proc_fd, "smaps_rollup");
+	g_autofree char *rollup = process__read_guarded(process, "smaps_rollup");
 	int64_t anonymous = file__number(rollup, "Anonymous"),
 		lazy_free = file__number(rollup, "LazyFree");
 
@@ -35,7 +35,7 @@ struct sharing proc_counters__sharing(const struct process *process)
 
 GHashTable *proc_counters__mapped_files(const struct process *process)
 {
-	g_autofree char *smaps = file__read(process->proc_fd, "smaps");
+	g_autofree char *smaps = process__read_guarded(process, "smaps");
 	GHashTable *files = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	const char *path = NULL;
 

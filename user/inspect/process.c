@@ -2,15 +2,14 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "base/file.h"
+#include "base/priority.h"
 #include "base/text.h"
+#include "inspect/job_files.h"
 
 /* Fields of /proc/PID/stat, numbered as in proc(5). */
 enum {
@@ -18,7 +17,8 @@ enum {
 	STAT_THREADS = 20,
 	STAT_START_TIME = 22,
 	STAT_START_STACK = 28,
-	STAT_START_BRK = 47
+	STAT_START_BRK = 47,
+	STAT_EXIT_STATUS = 52,
 };
 
 static const char *stat_field(const char *stat, int number)
@@ -72,6 +72,8 @@ void process__follow_threads(struct process *process)
 {
 	if (has_memory(process->proc_fd) || !move_to_living_thread(process))
 		return;
+	if (process->statm_fd < 0)
+		return;
 	close_fd(&process->statm_fd);
 	process->statm_fd = openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC);
 }
@@ -97,7 +99,7 @@ static int read_identity(struct process *process, struct error *error)
 	pid_t leader = (pid_t)file__number(status, "Tgid");
 
 	if (!status || !stat)
-		return explain_open_failure(process->pid, ESRCH, error);
+		return explain_open_failure(process->pid, errno == EMFILE ? EMFILE : ESRCH, error);
 	if (leader != process->pid)
 		return error__set(error, EINVAL,
 		                  "Give the pid of that process: it covers all threads.",
@@ -107,7 +109,7 @@ static int read_identity(struct process *process, struct error *error)
 		                  "process %d has no memory: it is a kernel thread, or has exited",
 		                  process->pid);
 	process->uid = (uid_t)file__number(status, "Uid");
-	process->gid = (gid_t)file__number(status, "Gid");
+	process->credentials = credentials__parse(status);
 	process->start_stack = stat_number(stat, STAT_START_STACK);
 	process->start_brk = stat_number(stat, STAT_START_BRK);
 	process->started_ticks = process->is_headless ? process__started_ticks(process->pid)
@@ -153,19 +155,31 @@ static int open_files(struct process *process, struct error *error)
 	                            "process %d is in the middle of an exec", process->pid);
 }
 
+struct process *process__adopt(const struct process *sent, const int fds[4],
+                               struct file_source *source)
+{
+	struct process *process = g_new0(struct process, 1);
+
+	memcpy(process, sent, offsetof(struct process, proc_fd));
+	process->proc_fd = fds[0];
+	process->statm_fd = fds[1];
+	process->mem_fd = fds[2];
+	process->pagemap_fd = fds[3];
+	process->source = source;
+	process->root_fd = process->cwd_fd = process->mounts_fd = -1;
+	process->memory_copies =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
+	return process;
+}
+
 int process__open(pid_t pid, struct process **out, struct error *error)
 {
 	static uint32_t generations;
-	struct process *process = g_new0(struct process, 1);
-	int err;
+	struct process *process =
+		process__adopt(&(struct process){.pid = pid, .generation = ++generations},
+	                       (int[]){-1, -1, -1, -1}, NULL);
+	int err = open_files(process, error);
 
-	process->pid = pid;
-	process->generation = ++generations;
-	process->statm_fd = process->mem_fd = process->pagemap_fd = process->root_fd =
-		process->cwd_fd = process->mounts_fd = -1;
-	process->memory_copies =
-		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_bytes_unref);
-	err = open_files(process, error);
 	if (err)
 		g_clear_pointer(&process, process__free);
 	*out = process;
@@ -176,6 +190,9 @@ void process__free(struct process *process)
 {
 	if (!process)
 		return;
+	if (process->source)
+		process->source->release(process->source, process);
+	credentials__clear(&process->credentials);
 	close_fd(&process->proc_fd);
 	close_fd(&process->statm_fd);
 	close_fd(&process->mem_fd);
@@ -191,6 +208,8 @@ bool process__is_current(const struct process *process)
 {
 	char byte;
 
+	if (process->mem_fd < 0)
+		return process__is_alive(process);
 	/* An address space that is gone reads as empty; an unmapped address is an error. */
 	return pread(process->mem_fd, &byte, 1, 0) != 0;
 }
@@ -202,6 +221,16 @@ bool process__is_alive(const struct process *process)
 	return stat_number(stat, STAT_START_TIME) == process->started_ticks &&
 	       (!strchr("ZX", *stat_field(stat, STAT_STATE)) ||
 	        stat_number(stat, STAT_THREADS) > 1);
+}
+
+int process__exit_status(pid_t pid, uint64_t started_ticks)
+{
+	g_autofree char *stat = read_stat(pid);
+
+	if (*stat_field(stat, STAT_STATE) != 'Z' ||
+	    stat_number(stat, STAT_START_TIME) != started_ticks)
+		return -1;
+	return (int)stat_number(stat, STAT_EXIT_STATUS);
 }
 
 uint64_t process__started_ticks(pid_t pid)
@@ -320,56 +349,28 @@ char *process__name(const struct process *process)
 	return g_strndup(text__basename(words), 64);
 }
 
-int process__reopen_regular(int path_fd)
+int process__open_file(const struct process *process, enum job_file kind, const char *name)
 {
-	auto_close int named = path_fd;
-	struct stat status;
-	char path[32];
-	int fd;
-
-	if (named < 0 || fstat(named, &status))
-		return -errno;
-	/* Files of /proc call themselves regular and empty, and reading some has effects. */
-	if (!S_ISREG(status.st_mode) || !status.st_size)
-		return -EINVAL;
-	g_snprintf(path, sizeof(path), "/proc/self/fd/%d", named);
-	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	return fd < 0 ? -errno : fd;
+	return process->source ? process->source->open(process->source, process, kind, name)
+	                       : job_files__open(process, kind, name);
 }
 
-int process__open_file(const struct process *process, const char *path)
+char *process__read_guarded(const struct process *process, const char *name)
 {
-	auto_close int base = openat(process->proc_fd, path[0] == '/' ? "root" : "cwd",
-	                             O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct open_how how = {
-		.flags = O_PATH | O_CLOEXEC,
-		.resolve = RESOLVE_NO_MAGICLINKS |
-	                   (path[0] == '/' ? RESOLVE_IN_ROOT : RESOLVE_BENEATH),
-	};
-	int own_gid, own_uid, fd = -EPERM;
+	auto_close int fd = process__open_file(process, JOB_FILE_PROC, name);
+	char *text;
 
-	if (base < 0)
-		base = fcntl(path[0] == '/' ? process->root_fd : process->cwd_fd, F_DUPFD_CLOEXEC,
-		             0);
-	if (base < 0)
-		return -errno;
-	/* The target chooses these names, and must not read root's files through a report. */
-	own_gid = setfsgid(process->gid);
-	own_uid = setfsuid(process->uid);
-	if ((uid_t)setfsuid(-1) == process->uid && (gid_t)setfsgid(-1) == process->gid)
-		fd = process__reopen_regular(
-			(int)syscall(SYS_openat2, base, path, &how, sizeof(how)));
-	setfsuid(own_uid);
-	setfsgid(own_gid);
-	return fd;
+	if (fd < 0)
+		return NULL;
+	priority__raise();
+	text = file__read_fd(fd, MAX_KERNEL_FILE_BYTES);
+	priority__lower();
+	return text;
 }
 
-int process__open_folder(const struct process *process, const char *path)
+int process__descriptor_limit(const struct process *process)
 {
-	auto_close int root = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
-	struct open_how how = {.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-	                       .resolve = RESOLVE_NO_SYMLINKS | RESOLVE_IN_ROOT};
-	int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+	g_autofree char *limits = file__read(process->proc_fd, "limits");
 
-	return fd < 0 ? -errno : fd;
+	return (int)CLAMP(file__number(limits, "Max open files"), 0, INT32_MAX);
 }

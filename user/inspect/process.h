@@ -4,13 +4,35 @@
 #include <sys/types.h>
 
 #include "base/base.h"
+#include "base/credentials.h"
 #include "base/error.h"
+
+/* The files of a process that take privileges to open, and what names each. */
+enum job_file {
+	JOB_FILE_PROC,   /* "maps", "smaps", "smaps_rollup" or "environ" */
+	JOB_FILE_MAPPED, /* a region's range, which reaches its file even if that was deleted */
+	/* A path, opened as the process would: below its root or its working directory, with its
+	 * rights. */
+	JOB_FILE_REGULAR,
+	JOB_FILE_FOLDER,
+	/* These hold a struct file_size for each descriptor, or for each range between spaces. */
+	JOB_FILE_OPEN_SIZES,
+	JOB_FILE_MAPPED_SIZES,
+};
+
+struct process;
+
+/* Another process that opens them on this one's behalf. */
+struct file_source {
+	int (*open)(struct file_source *source, const struct process *process, enum job_file kind,
+	            const char *name);
+	void (*release)(struct file_source *source, const struct process *process);
+};
 
 struct process {
 	pid_t pid;
 	uint32_t generation; /* unique within this run of memtrace */
 	uid_t uid;
-	gid_t gid;
 	uid_t owner; /* who may read its memory: root, if it has changed its privileges */
 	uint64_t start_stack;
 	uint64_t start_brk;
@@ -20,8 +42,10 @@ struct process {
 	/* These stay bound to the process, and the last two to its address space. */
 	int proc_fd;
 	int statm_fd;
-	int mem_fd;
+	int mem_fd; /* -1 if it is another user's, and can only be counted */
 	int pagemap_fd;
+	struct file_source *source; /* NULL: this process opens its files, and has the next four */
+	struct credentials credentials;
 	/* What stands in for /proc once the process has gone. */
 	int root_fd, cwd_fd;
 	int mounts_fd; /* its mount namespace, whose volumes would go with it */
@@ -29,6 +53,9 @@ struct process {
 };
 
 int process__open(pid_t pid, struct process **out, struct error *error);
+/* Makes a process from what a source has sent: the fields before proc_fd, and those four. */
+struct process *process__adopt(const struct process *sent, const int fds[4],
+                               struct file_source *source);
 void process__free(struct process *process);
 
 /* False once the process has exited or called exec. */
@@ -46,6 +73,8 @@ static inline bool process__is_32_bit(const struct process *process)
 	return process->start_stack <= UINT32_MAX;
 }
 
+/* As wait() gives it, while its parent has yet to reap it; otherwise -1. It takes privileges. */
+int process__exit_status(pid_t pid, uint64_t started_ticks);
 /* Returns 0 if there is no such process. */
 uint64_t process__started_ticks(pid_t pid);
 
@@ -69,12 +98,9 @@ struct cpu_times process__cpu_times(const struct process *process);
 /* A short name such as "train.py". The caller frees it. */
 char *process__name(const struct process *process);
 
-/*
- * Opens a path as the process would: below its root, relative to its working directory, and with
- * its user's rights. Only regular files are opened. Returns a descriptor or a negative errno.
- */
-int process__open_file(const struct process *process, const char *path);
-/* Opens a folder below the process's root for reading. */
-int process__open_folder(const struct process *process, const char *path);
-/* Opens what an O_PATH descriptor names, if it is a regular file, and closes that descriptor. */
-int process__reopen_regular(int path_fd);
+/* Returns a descriptor or a negative errno. */
+int process__open_file(const struct process *process, enum job_file kind, const char *name);
+/* The text of a JOB_FILE_PROC, or NULL. It takes a lock that the process needs. */
+char *process__read_guarded(const struct process *process, const char *name);
+/* Its soft limit on open files, or 0. */
+int process__descriptor_limit(const struct process *process);

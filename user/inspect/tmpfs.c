@@ -2,9 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
-
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,6 +10,8 @@
 #include <sys/vfs.h>
 
 #include "base/file.h"
+#include "base/names.h"
+#include "inspect/job_files.h"
 #include "probe_abi.h"
 
 #define MAX_MOUNTS 32
@@ -36,6 +35,11 @@ static uint64_t hidden_device(void)
 	return device;
 }
 
+void tmpfs__prepare(void)
+{
+	hidden_device();
+}
+
 bool tmpfs__holds(const GArray *mounts, uint64_t device)
 {
 	array_for_each (struct tmpfs_mount, mount, mounts)
@@ -46,17 +50,17 @@ bool tmpfs__holds(const GArray *mounts, uint64_t device)
 
 static void add_mount(GArray *mounts, const struct process *process, const char *path)
 {
-	auto_close int fd = process__open_folder(process, path);
+	auto_close int fd = process__open_file(process, JOB_FILE_FOLDER, path);
 	struct tmpfs_mount mount;
 	struct statfs space;
 	struct stat status;
 
 	if (fd < 0 || fstatfs(fd, &space) || space.f_type != TMPFS_MAGIC || fstat(fd, &status) ||
-	    tmpfs__holds(mounts, device_of(&status)))
+	    tmpfs__holds(mounts, device_of(&status)) || !names__intern(NULL, path))
 		return;
 	mount = (struct tmpfs_mount){
 		device_of(&status),
-		g_intern_string(path),
+		names__intern(NULL, path),
 		(int64_t)(space.f_blocks - space.f_bfree) * space.f_bsize,
 		{(int64_t)space.f_blocks * space.f_bsize, (int64_t)space.f_bavail * space.f_bsize,
 	         LIMIT_TMPFS},
@@ -89,54 +93,58 @@ static void *file_key(uint64_t device, uint64_t inode)
 	return GSIZE_TO_POINTER(inode_key(device, inode));
 }
 
-/* Without the flag, a file on a dead server would block us. Returns NULL for other files. */
-static void *look_at(const GArray *mounts, int folder_fd, const char *name, int flags,
-                     int64_t *bytes, bool *is_mounted)
+/* As struct file_size. */
+static GArray *read_sizes(const struct process *process, enum job_file kind, const char *ranges)
 {
-	struct statx status;
+	auto_close int fd = process__open_file(process, kind, ranges);
+	GArray *sizes = array_of(struct file_size);
+	struct stat status;
 
-	if (statx(folder_fd, name, AT_STATX_DONT_SYNC | flags,
-	          STATX_TYPE | STATX_INO | STATX_BLOCKS, &status) ||
-	    !S_ISREG(status.stx_mode) || status.stx_dev_major ||
-	    !tmpfs__holds(mounts, status.stx_dev_minor))
-		return NULL;
-	*bytes = 512 * (int64_t)status.stx_blocks;
-	*is_mounted = status.stx_dev_minor != hidden_device();
-	return file_key(status.stx_dev_minor, status.stx_ino);
+	if (fd < 0 || fstat(fd, &status))
+		return sizes;
+	g_array_set_size(sizes, status.st_size / sizeof(struct file_size));
+	if (pread(fd, sizes->data, sizes->len * sizeof(struct file_size), 0) < 0)
+		g_array_set_size(sizes, 0);
+	return sizes;
 }
 
-static void add_file(struct tmpfs_use *use, const GArray *mounts, const struct process *process,
-                     const char *link)
+/* Returns NULL for a file that is not in memory. */
+static void *key_in(const GArray *mounts, const struct file_size *file)
 {
-	bool is_mounted;
-	int64_t bytes;
-	void *key = g_hash_table_size(use->seen) < MAX_FILES
-	                    ? look_at(mounts, process->proc_fd, link, 0, &bytes, &is_mounted)
-	                    : NULL;
+	return file->inode && tmpfs__holds(mounts, file->device_minor)
+	               ? file_key(file->device_minor, file->inode)
+	               : NULL;
+}
 
-	if (!key || !g_hash_table_add(use->seen, key))
-		return;
-	use->bytes += bytes;
-	use->mounted_bytes += is_mounted ? bytes : 0;
+static void add_files(struct tmpfs_use *use, const GArray *mounts, const GArray *files)
+{
+	array_for_each (struct file_size, file, files) {
+		void *key = key_in(mounts, file);
+
+		if (!key || g_hash_table_size(use->seen) >= MAX_FILES ||
+		    !g_hash_table_add(use->seen, key))
+			continue;
+		use->bytes += file->bytes;
+		use->mounted_bytes += file->device_minor != hidden_device() ? file->bytes : 0;
+	}
 }
 
 int tmpfs__add_process(struct tmpfs_use *use, const GArray *mounts, const struct process *process,
                        const struct maps *maps)
 {
-	g_autoptr(GArray) fds = process__numbers_in(process, "fd");
-	char link[64];
+	g_autoptr(GArray) opened = read_sizes(process, JOB_FILE_OPEN_SIZES, ""), mapped = NULL;
+	g_autoptr(GString) ranges = g_string_new(NULL);
 
-	for (size_t i = 0; i < MIN(fds->len, MAX_FILES); i++) {
-		g_snprintf(link, sizeof(link), "fd/%d", g_array_index(fds, int, i));
-		add_file(use, mounts, process, link);
+	add_files(use, mounts, opened);
+	array_for_each (struct region, region, maps->regions)
+		if (tmpfs__holds(mounts, region->device) &&
+		    !g_hash_table_contains(use->seen, file_key(region->device, region->inode)))
+			g_string_append_printf(ranges, "%s ", maps__range(region).text);
+	if (ranges->len) {
+		mapped = read_sizes(process, JOB_FILE_MAPPED_SIZES, ranges->str);
+		add_files(use, mounts, mapped);
 	}
-	array_for_each (struct region, region, maps->regions) {
-		if (!tmpfs__holds(mounts, region->device) ||
-		    g_hash_table_contains(use->seen, file_key(region->device, region->inode)))
-			continue;
-		add_file(use, mounts, process, maps__link(region).text);
-	}
-	return (int)fds->len;
+	return (int)opened->len;
 }
 
 struct search {
@@ -146,21 +154,29 @@ struct search {
 	int entries_left;
 };
 
-static void note_size(const struct search *search, int folder_fd, const char *name, int flags)
+static void note_size(const struct search *search, struct file_size file)
 {
-	bool is_mounted;
-	int64_t bytes;
-	void *key = look_at(search->mounts, folder_fd, name, flags, &bytes, &is_mounted);
+	void *key = key_in(search->mounts, &file);
 
 	if (key && g_hash_table_contains(search->sizes, key))
-		g_hash_table_insert(search->sizes, key, GSIZE_TO_POINTER(bytes));
+		g_hash_table_insert(search->sizes, key, GSIZE_TO_POINTER(file.bytes));
 }
 
-/* Takes the descriptor over. It follows no link, and stays on its file system. */
+/* Another file system may be mounted on it, and opening that could block. */
+static bool is_own_folder(const struct search *search, int parent_fd, const struct dirent *entry)
+{
+	struct statx status;
+
+	return entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+	       strcmp(entry->d_name, "..") != 0 &&
+	       !statx(parent_fd, entry->d_name,
+	              AT_STATX_DONT_SYNC | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT, 0, &status) &&
+	       !status.stx_dev_major && status.stx_dev_minor == search->device;
+}
+
+/* Takes the descriptor over. It follows no link. */
 static void search_folder(struct search *search, int fd, int depth)
 {
-	struct open_how how = {.flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-	                       .resolve = RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
 	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
 	const struct dirent *entry;
 
@@ -169,39 +185,37 @@ static void search_folder(struct search *search, int fd, int depth)
 	while (search->entries_left-- > 0 && (entry = readdir(folder))) {
 		if (entry->d_type == DT_REG &&
 		    g_hash_table_contains(search->sizes, file_key(search->device, entry->d_ino)))
-			note_size(search, fd, entry->d_name, AT_SYMLINK_NOFOLLOW);
-		else if (entry->d_type == DT_DIR && depth < MAX_DEPTH &&
-		         strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-			search_folder(
-				search,
-				(int)syscall(SYS_openat2, fd, entry->d_name, &how, sizeof(how)),
-				depth + 1);
+			note_size(search, job_files__size(fd, entry->d_name, AT_SYMLINK_NOFOLLOW));
+		else if (depth < MAX_DEPTH && is_own_folder(search, fd, entry))
+			search_folder(search,
+			              openat(fd, entry->d_name,
+			                     O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
+			              depth + 1);
 	}
 	closedir(folder);
 }
 
 void tmpfs__find_sizes(const GArray *mounts, const struct process *process, GHashTable *sizes)
 {
-	g_autoptr(GArray) fds = process__numbers_in(process, "fd");
+	g_autoptr(GArray) opened = read_sizes(process, JOB_FILE_OPEN_SIZES, "");
 	struct search search = {.mounts = mounts, .sizes = sizes};
 
-	array_for_each (int, fd, fds) {
-		g_autofree char *link = g_strdup_printf("fd/%d", *fd);
-
-		note_size(&search, process->proc_fd, link, 0);
-	}
+	array_for_each (struct file_size, file, opened)
+		note_size(&search, *file);
 	array_for_each (struct tmpfs_mount, mount, mounts) {
 		search.device = mount->device;
 		search.entries_left = MAX_FILES;
-		search_folder(&search, process__open_folder(process, mount->path), 0);
+		search_folder(&search, process__open_file(process, JOB_FILE_FOLDER, mount->path),
+		              0);
 	}
 }
 
 uint64_t tmpfs__region_bytes(const struct process *process, const struct region *region)
 {
-	struct stat status;
+	g_autoptr(GArray) sizes =
+		read_sizes(process, JOB_FILE_MAPPED_SIZES, maps__range(region).text);
 
-	if (fstatat(process->proc_fd, maps__link(region).text, &status, 0))
-		return 0;
-	return MIN(512 * (uint64_t)status.st_blocks, region->end - region->start);
+	return sizes->len ? MIN((uint64_t)g_array_index(sizes, struct file_size, 0).bytes,
+	                        region->end - region->start)
+	                  : 0;
 }

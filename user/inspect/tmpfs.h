@@ -11,6 +11,9 @@ struct tmpfs_mount {
 	struct limit limit;
 };
 
+/* Does what a confined process could not do later. */
+void tmpfs__prepare(void);
+
 /* The struct tmpfs_mount that a process sees, each file system once. */
 GArray *tmpfs__mounts(const struct process *process);
 bool tmpfs__holds(const GArray *mounts, uint64_t device);

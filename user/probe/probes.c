@@ -3,35 +3,49 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "base/priority.h"
 
 /* The sites in one file that are always attached together. */
 struct bundle {
 	function_set rows;
 	GArray *sites;
-	struct link link;
+	int link; /* the prober's id for it, or 0 */
 };
 
 struct probes {
-	struct kernel *kernel;
-	const struct prices *prices;
+	struct prober_client *prober;
 	const struct process *process;
-	int slot;
-	volatile struct probe_process *shared;
+	const struct probe_process *state;
+	struct probe_settings settings, sent_settings;
 	GArray *bundles;
-	function_set found, stepped, linked;
+	function_set found, stepped;
+	bool has_seen_code;
 	struct probe_usage charged[MAX_FUNCTIONS];
+	uint64_t dropped[DROP_KINDS]; /* in user space */
 	const char *crash_risk;
+	int failure_code;
 	char failure[200];
 };
 
-static void clear_bundle(void *pointer)
+static int request(const struct probes *probes, enum request_kind kind, int64_t number,
+                   const void *data, size_t bytes)
 {
-	struct bundle *bundle = pointer;
+	return prober_client__request(probes->prober, kind,
+	                              (struct request){probes->process->generation, number}, data,
+	                              bytes, -1);
+}
 
-	if (bundle->link.fds)
-		link__close(&bundle->link);
-	g_array_unref(bundle->sites);
+static void send_settings(struct probes *probes)
+{
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the padding is copied too */
+	if (!memcmp(&probes->settings, &probes->sent_settings, sizeof(probes->settings)))
+		return;
+	memcpy(&probes->sent_settings, &probes->settings, sizeof(probes->settings));
+	request(probes, REQUEST_CONFIGURE, 0, &probes->settings, sizeof(probes->settings));
+}
+
+static void clear_bundle(void *bundle)
+{
+	g_array_unref(((struct bundle *)bundle)->sites);
 }
 
 static GArray *new_bundles(void)
@@ -43,30 +57,24 @@ static GArray *new_bundles(void)
 	return g_array_append_val(bundles, faults);
 }
 
-struct probes *probes__new(struct kernel *kernel, const struct prices *prices,
-                           const struct process *process)
+struct probes *probes__new(struct prober_client *prober, const struct process *process)
 {
-	int slot = kernel__claim_slot(kernel, process->generation);
-	struct probes *probes;
+	struct probes probes = {.prober = prober, .process = process};
+	int index = request(&probes, REQUEST_CLAIM_SLOT, 0, NULL, 0);
 
-	if (slot < 0)
+	if (index < 0)
 		return NULL;
-	probes = g_new0(struct probes, 1);
-	probes->kernel = kernel;
-	probes->prices = prices;
-	probes->process = process;
-	probes->slot = slot;
-	probes->bundles = new_bundles();
-	probes->shared = kernel__slot(kernel, slot);
-	probes->shared->start_stack = process->start_stack;
-	return probes;
+	probes.state = &prober_client__mirror(prober)->slots[index];
+	probes.bundles = new_bundles();
+	return g_memdup2(&probes, sizeof(probes));
 }
 
-static void set_probed_since(const struct probes *probes, function_set rows, uint32_t epoch)
+static void set_probed_since(struct probes *probes, function_set rows, uint32_t epoch)
 {
 	for (size_t i = 0; i < function_count; i++)
 		if (rows & FUNCTION_BIT(i))
-			probes->shared->probed_since[i] = epoch;
+			probes->settings.probed_since[i] = epoch;
+	send_settings(probes);
 }
 
 /* From the table's end, where the hottest are: perf events close one after another. */
@@ -75,34 +83,18 @@ static void detach_others(struct probes *probes, function_set kept)
 	for (size_t i = probes->bundles->len; i--;) {
 		struct bundle *bundle = &g_array_index(probes->bundles, struct bundle, i);
 
-		if (!bundle->link.fds || bundle->rows & kept)
+		if (!bundle->link || bundle->rows & kept)
 			continue;
 		set_probed_since(probes, bundle->rows, UINT32_MAX);
-		link__close(&bundle->link);
+		request(probes, REQUEST_UNLINK, bundle->link, NULL, 0);
+		bundle->link = 0;
 	}
-}
-
-static void count_links(struct probes *probes)
-{
-	int *processes = kernel__linked_processes(probes->kernel);
-	function_set before = probes->linked;
-
-	probes->linked = 0;
-	array_for_each (struct bundle, bundle, probes->bundles)
-		probes->linked |= bundle->link.fds ? bundle->rows : 0;
-	for (size_t i = 0; i < function_count; i++)
-		processes[i] += !!(probes->linked & FUNCTION_BIT(i)) - !!(before & FUNCTION_BIT(i));
 }
 
 void probes__free(struct probes *probes)
 {
 	if (!probes)
 		return;
-	probes->shared->generation = 0;
-	detach_others(probes, 0);
-	count_links(probes);
-	for (enum family family = 0; family < FAMILY_RARE; family++)
-		probes__purge(probes, family);
 	g_array_unref(probes->bundles);
 	g_free(probes);
 }
@@ -111,8 +103,8 @@ static void check_crash_risk(struct probes *probes)
 {
 	g_autofree char *status = file__read(probes->process->proc_fd, "status");
 
-	probes->crash_risk =
-		uretprobe_quirks__of_target(kernel__trampoline(probes->kernel), status);
+	probes->crash_risk = uretprobe_quirks__of_target(
+		prober_client__hello(probes->prober)->trampoline, status);
 }
 
 /* The cool families have many rows, and take one link for all. CUDA's allocations have their own.
@@ -165,10 +157,14 @@ void probes__refresh(struct probes *probes, struct sites *sites, const struct ma
 	}
 	array_for_each (struct bundle, bundle, probes->bundles)
 		array_for_each (struct bundle, before, old)
-			if (before->link.fds && is_same_bundle(before, bundle)) {
+			if (before->link && is_same_bundle(before, bundle)) {
 				bundle->link = before->link;
-				before->link.fds = NULL;
+				before->link = 0;
 			}
+	array_for_each (struct bundle, before, old)
+		if (before->link)
+			request(probes, REQUEST_UNLINK, before->link, NULL, 0);
+	probes->has_seen_code |= maps->regions->len > 0;
 	check_crash_risk(probes);
 }
 
@@ -180,11 +176,6 @@ function_set probes__available(const struct probes *probes)
 	return probes->crash_risk ? 0 : probes->found;
 }
 
-int probes__slot(const struct probes *probes)
-{
-	return probes->slot;
-}
-
 const char *probes__blind_spot(const struct probes *probes)
 {
 	if (probes->process->is_headless)
@@ -194,57 +185,104 @@ const char *probes__blind_spot(const struct probes *probes)
 		return "It is a 32-bit program, of which only the totals can be read.";
 	if (probes->crash_risk)
 		return probes->crash_risk;
-	if (!(probes->found & functions__of_family(FAMILY_HEAP)))
+	if (probes->has_seen_code && !(probes->found & functions__of_family(FAMILY_HEAP)))
 		return "No malloc of glibc, jemalloc, tcmalloc or mimalloc was found, so only page "
 		       "faults give stacks.";
-	return probes->failure[0] ? probes->failure : NULL;
+	return probes->failure_code ? probes->failure : NULL;
 }
 
-volatile struct probe_process *probes__shared(const struct probes *probes)
+bool probes__lack_descriptors(const struct probes *probes)
 {
-	return probes->shared;
+	return probes->failure_code == EMFILE;
 }
 
-static bool attach(struct probes *probes, function_set set)
+const struct probe_process *probes__state(const struct probes *probes)
+{
+	return probes->state;
+}
+
+uint32_t probes__epoch(const struct probes *probes)
+{
+	return probes->settings.epoch;
+}
+
+void probes__set_python(struct probes *probes, const struct python_offsets *offsets)
+{
+	probes->settings.python = *offsets;
+	send_settings(probes);
+}
+
+void probes__stop_at_load(struct probes *probes, bool is_on)
+{
+	probes->settings.stops_at_load = is_on;
+	send_settings(probes);
+	/* A request with a reply shows that the earlier ones are done. */
+	prober_client__renew(probes->prober, 0);
+}
+
+void probes__note_new_code(const struct probes *probes)
+{
+	request(probes, REQUEST_NOTE_NEW_CODE, 0, NULL, 0);
+}
+
+void probes__reset_gauge(const struct probes *probes, int ordinal)
+{
+	request(probes, REQUEST_RESET_GAUGE, ordinal, NULL, 0);
+}
+
+static const struct function *first_function(const struct bundle *bundle)
+{
+	return &functions[bundle->sites->len ? g_array_index(bundle->sites, struct site, 0).row
+	                                     : ROW_FAULT];
+}
+
+static int attach_bundle(struct probes *probes, struct bundle *bundle)
+{
+	const GArray *sites = bundle->sites;
+	int result;
+
+	set_probed_since(probes, bundle->rows, probes->settings.epoch);
+	result = prober_client__request(
+		probes->prober, REQUEST_LINK, (struct request){probes->process->generation, 0},
+		sites->data, sites->len * sizeof(struct site),
+		sites->len ? g_array_index(sites, struct site, 0).file_fd : -1);
+	bundle->link = MAX(result, 0);
+	return MIN(result, 0);
+}
+
+/* Returns the part of the set that is attached: whole families only. */
+static function_set attach(struct probes *probes, function_set set)
 {
 	bool is_checked = false;
 
 	array_for_each (struct bundle, bundle, probes->bundles) {
 		int err;
 
-		if (bundle->link.fds || !(bundle->rows & set))
+		if (bundle->link || !(bundle->rows & set))
 			continue;
-		if (!is_checked)
+		if (!is_checked) {
 			check_crash_risk(probes);
-		/* The pid must still be this process's. */
-		if (probes->crash_risk || !process__is_current(probes->process))
-			return false;
-		is_checked = true;
-		set_probed_since(probes, bundle->rows, probes->shared->epoch);
-		err = kernel__link(probes->kernel, &bundle->link, probes->process, probes->slot,
-		                   bundle->sites);
-		if (err == -ESRCH)
-			return false;
-		if (err) {
-			g_snprintf(
-				probes->failure, sizeof(probes->failure),
-				"Cannot probe %s: %s. It will be tried again.",
-				functions[bundle->sites->len
-			                          ? g_array_index(bundle->sites, struct site, 0).row
-			                          : ROW_FAULT]
-					.name,
-				g_strerror(-err));
-			return false;
+			probes->failure_code = 0;
 		}
+		is_checked = true;
+		err = probes->crash_risk ? -ESRCH : attach_bundle(probes, bundle);
+		if (err == -ESRCH || err == -EPIPE)
+			return 0;
+		if (!err)
+			continue;
+		set &= ~functions__of_family(first_function(bundle)->family);
+		probes->failure_code = -err;
+		g_snprintf(probes->failure, sizeof(probes->failure),
+		           "Cannot probe %s: %s. It will be tried again.",
+		           first_function(bundle)->name, strerror(-err));
 	}
-	probes->failure[0] = 0;
-	return true;
+	return set;
 }
 
 static bool is_attached(const struct probes *probes, function_set set)
 {
 	array_for_each (struct bundle, bundle, probes->bundles)
-		if (!bundle->link.fds != !(bundle->rows & set))
+		if (!bundle->link != !(bundle->rows & set))
 			return false;
 	return true;
 }
@@ -261,35 +299,37 @@ static bool records(const bool wanted[ACCOUNTS], size_t account)
 
 void probes__set(struct probes *probes, function_set set, const bool wanted[ACCOUNTS])
 {
-	bool done = true;
+	struct probe_settings *settings = &probes->settings;
 
 	set &= probes__available(probes);
 	for (size_t i = 0; i < ACCOUNTS; i++)
-		probes->shared->wanted[i] &= records(wanted, i);
+		settings->wanted[i] &= records(wanted, i);
 	if (!is_attached(probes, set)) {
-		priority__raise();
-		probes->shared->epoch++;
+		settings->epoch++;
 		detach_others(probes, set);
-		done = attach(probes, set);
-		if (!done)
-			detach_others(probes, 0);
-		probes->shared->epoch++;
-		priority__lower();
-		count_links(probes);
+		set = attach(probes, set);
+		detach_others(probes, set);
+		settings->epoch++;
 	}
 	for (size_t i = 0; i < ACCOUNTS; i++)
-		probes->shared->wanted[i] = done && set && records(wanted, i);
+		settings->wanted[i] = set && records(wanted, i);
+	send_settings(probes);
 }
 
-void probes__count_drop(const struct probes *probes, enum drop what)
+void probes__count_drop(struct probes *probes, enum drop what)
 {
-	__sync_fetch_and_add(&probes->shared->dropped[what], 1);
+	probes->dropped[what]++;
+}
+
+uint64_t probes__dropped(const struct probes *probes, enum drop what)
+{
+	return probes->state->dropped[what] + probes->dropped[what];
 }
 
 void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 {
 	for (size_t i = 0; i < function_count; i++) {
-		struct probe_usage total = probes->shared->usage[i], usage = total;
+		struct probe_usage total = probes->state->usage[i], usage = total;
 
 		usage.entries -= probes->charged[i].entries;
 		usage.returns -= probes->charged[i].returns;
@@ -297,67 +337,27 @@ void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 		probes->charged[i] = total;
 		/* Another process's link does not decline the return probe, so every call gets one.
 		 */
-		if (kernel__linked_processes(probes->kernel)[i] > 1 &&
+		if (prober_client__renewal(probes->prober)->shared & FUNCTION_BIT(i) &&
 		    call_needs_return(&functions[i].spec))
 			usage.returns = MAX(usage.returns, usage.entries);
-		costs_s[i] = price__of_usage(probes->prices, i, probes->stepped & FUNCTION_BIT(i),
-		                             &usage);
+		costs_s[i] = price__of_usage(&prober_client__hello(probes->prober)->prices, i,
+		                             probes->stepped & FUNCTION_BIT(i), &usage);
 	}
 }
 
 GArray *probes__read(const struct probes *probes, enum table table)
 {
-	return kernel__read_table(probes->kernel, table, probes->process->generation);
-}
-
-enum table probes__table_of(enum family family)
-{
-	static const enum table tables[FAMILIES] = {
-		[FAMILY_MAPPING] = TABLE_MAPPINGS,
-		[FAMILY_CUDA] = TABLE_CUDA,
-		[FAMILY_FAULT] = TABLE_TOUCHES,
-		[FAMILY_SPAWN] = TABLE_SPAWNED,
-	};
-
-	return tables[family];
-}
-
-/* Reading a table costs a millisecond even when it is empty. */
-static bool was_hit(const struct probes *probes, enum family family)
-{
-	for (size_t i = 0; i < function_count; i++)
-		if (functions[i].family == family && probes->shared->usage[i].entries)
-			return true;
-	/* malloc makes mappings too. */
-	return family == FAMILY_MAPPING && probes->shared->has_totals;
+	return prober_client__read_table(probes->prober, table, probes->process->generation);
 }
 
 void probes__purge(struct probes *probes, enum family family)
 {
-	enum table table = probes__table_of(family);
-	g_autoptr(GArray) entries = NULL, totals = NULL;
-
-	if (!was_hit(probes, family))
-		return;
-	entries = probes__read(probes, table);
-	for (size_t i = 0; i < entries->len; i++) {
-		const struct block_entry *entry =
-			(void *)(entries->data + i * g_array_get_element_size(entries));
-
-		if (table != TABLE_BLOCKS || account_family(entry->block.account) == family)
-			probes__delete(probes, table, &entry->key);
-	}
-	totals = probes__read(probes, TABLE_TOTALS);
-	array_for_each (struct total_entry, entry, totals)
-		if (account_family(entry->key.account) == family)
-			probes__delete(probes, TABLE_TOTALS, &entry->key);
-	if (family == FAMILY_MAPPING)
-		probes->shared->mappings = 0;
+	request(probes, REQUEST_PURGE, family, NULL, 0);
+	probes->settings.salts[family]++;
+	send_settings(probes);
 }
 
 void probes__delete(const struct probes *probes, enum table table, const void *key)
 {
-	if (kernel__delete(probes->kernel, table, key) && table != TABLE_TOUCHES &&
-	    table != TABLE_SPAWNED)
-		__sync_fetch_and_add(&probes->shared->entries, -1);
+	request(probes, REQUEST_DELETE, table, key, sizeof(struct block_key));
 }

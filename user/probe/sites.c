@@ -3,8 +3,6 @@
 #include "probe/arch/x86/exits.h"
 #include "probe/arch/x86/placement.h"
 
-#define MAX_SITES 1024
-
 struct sites {
 	struct modules *modules;
 	GHashTable *by_module;

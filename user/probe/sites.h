@@ -4,6 +4,8 @@
 #include "probe/functions.h"
 #include "symbols/module.h"
 
+#define MAX_SITES 1024
+
 struct site {
 	size_t row;
 	int file_fd;

@@ -148,32 +148,30 @@ static json_t *encode_process(const struct process_sample *process, GPtrArray *s
 	                 encode_all(usage_fields, process->survivors, stacks));
 }
 
-GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
+json_t *codec__to_json(const struct sample *sample, GPtrArray *stacks)
 {
-	json_t *processes = json_array(), *root;
-	g_autofree char *text = NULL;
-	uLongf bytes;
-	Bytef *data;
+	json_t *processes = json_array();
 
 	array_for_each (struct process_sample, process, sample->processes)
 		json_array_append_new(processes, encode_process(process, stacks));
-	root = json_pack("{so so so so so so}", "sample", encode(sample_fields, sample, stacks),
+	return json_pack("{so so so so so so}", "sample", encode(sample_fields, sample, stacks),
 	                 "failure", encode(failure_fields, &sample->failure, stacks), "deaths",
 	                 encode_all(death_fields, sample->deaths, stacks), "readings",
 	                 encode_all(reading_fields, sample->readings, stacks), "gpus",
 	                 encode_all(gpu_fields, sample->gpus, stacks), "processes", processes);
-	text = json_dumps(root, JSON_COMPACT);
+}
+
+GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
+{
+	json_t *root = codec__to_json(sample, stacks);
+	g_autofree char *text = json_dumps(root, JSON_COMPACT);
+	uLongf bytes = compressBound(strlen(text));
+	Bytef *data = g_malloc(bytes);
+
 	json_decref(root);
-	bytes = compressBound(strlen(text));
-	data = g_malloc(bytes);
 	compress2(data, &bytes, (const Bytef *)text, strlen(text), Z_BEST_SPEED);
 	return g_bytes_new_take(data, bytes);
 }
-
-struct decoder {
-	find_stack_fn find_stack;
-	void *context;
-};
 
 static bool decode_field(const struct decoder *decoder, const struct field *field,
                          const json_t *value, void *at)
@@ -183,7 +181,7 @@ static bool decode_field(const struct decoder *decoder, const struct field *fiel
 	if (!value && field->is_optional)
 		return true;
 	if (field->type == TYPE_TEXT) {
-		*(const char **)at = g_intern_string(json_string_value(value));
+		*(const char **)at = names__intern(decoder->names, json_string_value(value));
 		return json_is_string(value) || json_is_null(value);
 	}
 	if (field->type == TYPE_STACK) {
@@ -278,14 +276,22 @@ static json_t *inflate_json(const void *data, size_t bytes)
 	return NULL;
 }
 
+struct sample *codec__from_json(const json_t *root, const struct decoder *decoder)
+{
+	struct sample *sample = sample__new(0);
+
+	if (!decode_sample(decoder, root, sample))
+		g_clear_pointer(&sample, sample__free);
+	return sample;
+}
+
 struct sample *codec__decode(const void *data, size_t bytes, find_stack_fn find_stack,
                              void *context)
 {
 	json_t *root = inflate_json(data, bytes);
-	struct sample *sample = sample__new(0);
+	struct sample *sample =
+		codec__from_json(root, &(struct decoder){find_stack, context, NULL});
 
-	if (!decode_sample(&(struct decoder){find_stack, context}, root, sample))
-		g_clear_pointer(&sample, sample__free);
 	json_decref(root);
 	return sample;
 }

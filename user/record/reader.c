@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -188,6 +189,24 @@ static int give_up(void *unused)
 	return true;
 }
 
+/*
+ * Writing undoes a transaction that was cut off. But a journal can name any file for SQLite to
+ * delete, so root plays back only its own, in a folder where nobody else can replace it.
+ */
+static int mode_for(const char *path)
+{
+	g_autofree char *real = realpath(path, NULL),
+			*folder_path = g_path_get_dirname(real ?: path);
+	g_autofree char *journal_path = g_strconcat(real ?: path, "-journal", NULL);
+	struct stat journal, folder;
+
+	return geteuid() || (!lstat(journal_path, &journal) && !journal.st_uid &&
+	                     !stat(folder_path, &folder) && !folder.st_uid &&
+	                     (folder.st_mode & S_ISVTX || !(folder.st_mode & (S_IWGRP | S_IWOTH))))
+	               ? SQLITE_OPEN_READWRITE
+	               : SQLITE_OPEN_READONLY;
+}
+
 static int open_file(struct reader *reader, const char *path, struct error *error)
 {
 	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
@@ -199,10 +218,8 @@ static int open_file(struct reader *reader, const char *path, struct error *erro
 		                  "Name a recording that you may read. They are private to the "
 		                  "user who made them.",
 		                  "cannot open %s: %s", path, g_strerror(errno));
-	/* It is opened for writing where that is allowed, to undo a transaction that was cut off.
-	 */
 	if (S_ISREG(status.st_mode) &&
-	    !sqlite3_open_v2(absolute, &reader->db, SQLITE_OPEN_READWRITE, NULL)) {
+	    !sqlite3_open_v2(absolute, &reader->db, mode_for(path), NULL)) {
 		sqlite3_busy_timeout(reader->db, WAIT_MS);
 		sqlite3_progress_handler(reader->db, MOST_STEPS, give_up, NULL);
 		sqlite3_limit(reader->db, SQLITE_LIMIT_LENGTH, MAX_SAMPLE_BYTES);

@@ -1,10 +1,8 @@
 #include "record/writer.h"
 
-#include <fcntl.h>
-#include <stdlib.h>
-
 #include "record/codec.h"
 #include "record/database.h"
+#include "record/database_vfs.h"
 
 /* Past this size, old samples are thinned. The pages that this frees are used again. */
 #define THINNING_BYTES 40000000
@@ -13,7 +11,7 @@
 
 /* clang-format off */
 static const char schema[] =
-	"PRAGMA synchronous = OFF; BEGIN;"
+	"PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY; BEGIN;"
 	"PRAGMA application_id = " G_STRINGIFY(RECORDING_APPLICATION_ID) ";"
 	"PRAGMA user_version = " G_STRINGIFY(RECORDING_VERSION) ";"
 	"CREATE TABLE run (id INTEGER PRIMARY KEY, started_unix_s REAL, elapsed_s REAL, "
@@ -29,7 +27,8 @@ static const char schema[] =
 /* clang-format on */
 
 struct writer {
-	char *path;
+	struct recording_file *file;
+	struct database_vfs *vfs;
 	sqlite3 *db;
 	int64_t thinning_bytes;
 	bool is_one_of_many;
@@ -46,43 +45,47 @@ static int explain(const struct writer *writer, struct error *error)
 	return error__set(
 		error, code ?: EIO,
 		"What was recorded so far can be read. Make room, or record somewhere else.",
-		"cannot write to %s: %s", writer->path,
+		"cannot write to %s: %s", writer->file->path,
 		code ? g_strerror(code) : sqlite3_errmsg(writer->db));
 }
 
-int writer__create(const char *path, uid_t owner, gid_t group, struct writer **out,
-                   struct error *error)
+int writer__create(struct recording_file *file, struct writer **out, struct error *error)
 {
-	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), err;
+	int fd = file->act(file, FILE_CREATE), err;
 	struct writer *writer;
 
-	if (fd < 0)
-		return error__set(error, errno,
-		                  errno == EEXIST
-		                          ? "Choose another name, or remove it first."
-		                          : "Name a file in a folder that exists and is writable.",
-		                  "cannot create %s: %s", path, g_strerror(errno));
-	/* Some file systems have no owners, and the file is private all the same. */
-	if (fchown(fd, owner, group))
-		g_debug("cannot give %s away: %s", path, g_strerror(errno));
-	close(fd);
+	if (fd < 0) {
+		err = error__set(error, -fd,
+		                 fd == -EEXIST
+		                         ? "Choose another name, or remove it first."
+		                         : "Name a file in a folder that exists and is writable.",
+		                 "cannot create %s: %s", file->path, g_strerror(-fd));
+		recording_file__free(file);
+		return err;
+	}
 	writer = g_new0(struct writer, 1);
-	writer->path = realpath(path, NULL) ?: g_strdup(path);
+	writer->file = file;
+	writer->vfs = database_vfs__new(file, fd);
 	writer->thinning_bytes = THINNING_BYTES;
 	writer->frames = g_hash_table_new(NULL, NULL);
 	writer->stacks = g_hash_table_new(NULL, NULL);
 	writer->analysed = g_hash_table_new(NULL, NULL);
-	if (sqlite3_open_v2(writer->path, &writer->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOFOLLOW,
-	                    NULL) ||
+	if (database_vfs__open(writer->vfs, &writer->db) ||
 	    sqlite3_busy_timeout(writer->db, LAST_WAIT_MS) ||
 	    sqlite3_exec(writer->db, schema, NULL, NULL, NULL)) {
 		err = explain(writer, error);
-		writer__free(writer);
-		unlink(path);
+		writer__discard(writer);
 		return err;
 	}
 	*out = writer;
 	return 0;
+}
+
+void writer__discard(struct writer *writer)
+{
+	if (writer)
+		writer->file->act(writer->file, FILE_REMOVE);
+	writer__free(writer);
 }
 
 void writer__free(struct writer *writer)
@@ -93,13 +96,14 @@ void writer__free(struct writer *writer)
 	g_hash_table_unref(writer->analysed);
 	g_hash_table_unref(writer->stacks);
 	g_hash_table_unref(writer->frames);
-	g_free(writer->path);
+	database_vfs__free(writer->vfs);
+	recording_file__free(writer->file);
 	g_free(writer);
 }
 
 const char *writer__path(const struct writer *writer)
 {
-	return writer->path;
+	return writer->file->path;
 }
 
 void writer__share_with_others(struct writer *writer, int64_t thinning_bytes)

@@ -1,16 +1,16 @@
 /* Writes a job's samples to a recording as they come. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/error.h"
 #include "record/format.h"
+#include "record/recording_file.h"
 
 struct writer;
 
-/* The file must not exist. It is private, and given to the owner unless that is -1. */
-int writer__create(const char *path, uid_t owner, gid_t group, struct writer **out,
-                   struct error *error);
+/* Takes the file over, also if this fails. It must not exist yet. */
+int writer__create(struct recording_file *file, struct writer **out, struct error *error);
+/* Removes the file too. */
+void writer__discard(struct writer *writer);
 void writer__free(struct writer *writer);
 const char *writer__path(const struct writer *writer);
 /* From now on it thins at that size, keeps no cache, and never waits for a reader or the disk. */

@@ -1,298 +1,345 @@
 #include "session/job.h"
 
 #include <math.h>
+#include <sys/syscall.h>
 
 #include "analysis/analysis.h"
+#include "inspect/limit.h"
 #include "inspect/proc_counters.h"
 #include "model/history.h"
+#include "session/deaths.h"
 #include "session/idle_policy.h"
 #include "session/last_state.h"
-#include "session/probe_scheduler.h"
+#include "session/reader_client.h"
 
-/* A job that searches for its largest batch runs out of memory over and over. */
-#define FAILURE_PERIOD_S 1.0
-/* A process that is dying would show its memory coming back. A core dump can outlast the wait. */
-#define DYING_S 3.0
+/* No process of a reader's has it. */
+#define UNREAD_GENERATION INT32_MAX
 
 struct job {
-	struct process_tree tree;
-	struct sampler sampler;
+	struct job_opts opts;
+	struct job_ration ration;
+	struct job_scope scope;
+	uint32_t id;
+	int pidfd;
+	struct supervisor_client *supervisor;
+	struct reader_client *reader;
+	double started_s;
+
+	/* As it was before it had a reader. */
+	char *first_name;
+	int64_t first_bytes, first_oom_kills;
+	struct limit first_limit;
+
 	GPtrArray *history;
 	struct report *report;
-
-	struct probe_scheduler scheduler;
-	struct idle_policy idle_policy;
-	bool may_rest, is_from_start;
-	struct failure failure;
-	double failure_due_s;
-	GArray *deaths;
-	struct growth_mark grown;
-	double dying_since_s, warm_up_s;
 	uint64_t samples;
+	struct idle_policy idle_policy;
+	struct growth_mark grown;
+	bool is_finishing, is_finished, has_ended, has_vanished;
 };
 
-static void analyse(struct job *job)
+struct job *job__new(const struct process *root, const struct job_opts *opts)
 {
-	report__free(job->report);
-	job->report = analysis__run(job->history);
-}
+	static uint32_t jobs;
+	struct job *job = g_new(struct job, 1);
 
-static void add_sample(struct job *job, struct sample *sample)
-{
-	if (job->warm_up_s && sample->at_s >= job->warm_up_s) {
-		g_ptr_array_set_size(job->history, 0);
-		job->sampler.opened_s = now_s();
-		job->warm_up_s = 0;
-	}
-	process_tree__count_drops(&job->tree, &job->scheduler.expenses);
-	sample->id = ++job->samples;
-	sample->is_from_start = job->is_from_start;
-	sample->expenses = job->scheduler.expenses;
-	sample->failure = job->failure;
-	sample->is_landmark |= job->failure.is_new;
-	g_array_append_vals(sample->deaths, job->deaths->data, job->deaths->len);
-	job->failure.is_new = false;
-	probe_scheduler__add_mean(&job->scheduler, sample);
-	history__add(job->history, sample);
-	analyse(job);
-	last_state__mark_growth(job->report, &job->grown);
-	sampler__set_near_limit(
-		&job->sampler,
-		job->report->is_near_limit &&
-			governor__allowance_s(&job->scheduler.governor, NEED_MAJOR) > 0);
-	probe_scheduler__follow(&job->scheduler, job->report);
-	array_for_each (struct resource, resource, job->report->resources)
-		if (resource__needs_samples(resource))
-			sampler__hurry(&job->sampler);
-}
-
-/* A sample of a process that was dying as it was read would show its memory coming back. */
-static void add_if_sound(struct job *job, struct sample *sample)
-{
-	if (process__is_current(process_tree__root(&job->tree)))
-		add_sample(job, sample);
-	else
-		sample__free(sample);
-}
-
-struct job *job__new(struct tracer *tracer, struct process *root, const struct job_opts *opts)
-{
-	struct job *job = g_new0(struct job, 1);
-
-	job->history = history__new();
-	job->deaths = array_of(struct death);
-	job->warm_up_s = opts->warm_up_s;
-	job->is_from_start = opts->is_from_start;
-	job->sampler.started_s = job->sampler.opened_s = now_s();
-	sampler__read_name(&job->sampler, root);
-	job->may_rest = job->idle_policy.is_resting = opts->may_rest;
-	job->tree = (struct process_tree){.tracer = tracer,
-	                                  .cgroup = opts->cgroup,
-	                                  .owner = opts->reader,
-	                                  .is_exact = opts->is_exact,
-	                                  .is_resting = opts->may_rest};
-	process_tree__init(&job->tree, root);
-	probe_scheduler__init(&job->scheduler, &job->tree, &job->sampler, opts->budget);
-	tracer->load.jobs++;
-	tracer->load.awake_jobs += !opts->may_rest;
+	*job = (struct job){
+		.opts = *opts,
+		.ration = {opts->budget, 0, 1, 1},
+		.scope = {root->pid, root->started_ticks, opts->audience, 0},
+		.id = ++jobs,
+		.pidfd = (int)syscall(SYS_pidfd_open, root->pid, 0),
+		.started_s = now_s(),
+		.first_name = process__name(root),
+		.first_bytes = proc_counters__read(root).anonymous_bytes,
+		.first_oom_kills = deaths__count_oom_kills(),
+		.first_limit = limit__read(root, &(struct charges){0}),
+		.history = history__new(),
+		.idle_policy.is_resting = opts->may_rest,
+	};
+	job->has_ended = !process__is_alive(root);
 	return job;
+}
+
+void job__start(struct job *job, struct supervisor_client *supervisor)
+{
+	job->supervisor = supervisor;
+	job->started_s = now_s();
+	job->reader = reader_client__new(supervisor, job->id, &job->scope,
+	                                 &(struct reader_opts){
+						 .started_s = job->started_s,
+						 .budget = job->opts.budget,
+						 .is_exact = job->opts.is_exact,
+						 .is_resting = job->opts.may_rest,
+						 .is_held = job->opts.is_from_start,
+						 .cgroup = job->opts.cgroup,
+					 });
 }
 
 void job__free(struct job *job)
 {
 	if (!job)
 		return;
-	job->tree.tracer->load.jobs--;
-	job->tree.tracer->load.awake_jobs -= !job->tree.is_resting;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
-	g_array_unref(job->deaths);
-	job_totals__clear(&job->sampler.totals);
-	process_tree__clear(&job->tree);
+	reader_client__free(job->reader);
+	close_fd(&job->pidfd);
+	g_free(job->first_name);
 	g_free(job);
 }
 
-void job__ration(struct job *job, double budget, int64_t most_entries)
+void job__ration(struct job *job, struct job_ration ration)
 {
-	job->scheduler.governor.budget = budget;
-	job->scheduler.most_entries = most_entries;
+	job->ration = ration;
 }
 
 void job__enlist(const struct job *job, const struct process *process)
 {
-	kernel__enrol(job->tree.tracer->kernel, process, job->tree.job, MAX_PROCESSES);
+	supervisor_client__order(
+		job->supervisor, ORDER_ENLIST,
+		&(struct job_order){
+			.job = job->id,
+			.scope = {.pid = process->pid, .started_ticks = process->started_ticks}},
+		-1, NULL, 0);
 }
 
-uint32_t job__id(const struct job *job)
+bool job__awaits_libraries(struct job *job, bool may_wait)
 {
-	return job->tree.job;
+	return reader_client__awaits_libraries(job->reader, may_wait);
 }
 
-void job__on_stack(struct job *job, const struct stack_event *event)
+/* The latest sample is new, or has changed. */
+static void analyse(struct job *job)
 {
-	const struct tracee *tracee = process_tree__find(&job->tree, event->generation);
-
-	if (tracee && tracee__on_stack(tracee, event))
-		job->scheduler.saw_new_stack = true;
+	((struct sample *)job->history->pdata[job->history->len - 1])->id = ++job->samples;
+	report__free(job->report);
+	job->report = analysis__run(job->history);
 }
 
-void job__on_memory_copy(const struct job *job, const struct memory_copy *copy)
+static void add_sample(struct job *job, struct sample *sample)
 {
-	const struct tracee *tracee = process_tree__find(&job->tree, copy->generation);
-
-	if (tracee)
-		tracee__on_memory_copy(tracee, copy);
+	sample->is_from_start = job->opts.is_from_start;
+	history__add(job->history, sample);
+	analyse(job);
+	last_state__mark_growth(job->report, &job->grown);
 }
 
-bool job__awaits_libraries(const struct job *job, bool may_wait)
+static void add_sample_after_death(struct job *job, struct sample *sample)
 {
-	struct tracee *root = job->tree.tracees->pdata[0];
-	function_set available;
-
-	root->layout_due_s = 0;
-	tracee__follow_loader(root);
-	available = probes__available(root->probes);
-	may_wait = may_wait && root->layout < 2 &&
-	           available & functions__with_action(CALL_LOAD_LIBRARY) &&
-	           !(available & functions__of_family(FAMILY_HEAP));
-	probes__shared(root->probes)->stops_at_load = may_wait;
-	return may_wait;
-}
-
-static bool take_failures(struct job *job)
-{
-	bool is_found = false;
-
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees) {
-		if (!gpus__has_failure(&tracee->gpus))
-			continue;
-		kernel__consume(job->tree.tracer->kernel, now_s() + TICK_S);
-		is_found |= tracee__take_failure(tracee, &job->failure);
-	}
-	if (is_found) {
-		job->failure.at_s = now_s() - job->sampler.started_s;
-		job->failure_due_s = now_s() + FAILURE_PERIOD_S;
-		job->sampler.totals.nvml_due_s = 0;
-	}
-	return is_found;
-}
-
-static struct sample *take_last_state(struct job *job)
-{
-	struct sample *sample = sampler__take(&job->sampler, &job->tree);
-
-	last_state__skip_stall(job->history, job->deaths, job->grown.at_s);
+	last_state__skip_stall(job->history, sample->deaths, job->grown.at_s);
 	if (job->history->len)
 		last_state__keep(sample, history__latest(job->history));
 	sample->is_landmark = true;
+	add_sample(job, sample);
+}
+
+static void guide_reader(struct job *job, bool has_warmed_up, double since_cpu_s)
+{
+	g_autoptr(GArray) requests = stack_requests__of(job->report);
+	struct guidance guidance = {
+		.budget = job->ration.budget,
+		.most_entries = job->ration.most_entries,
+		.jobs = job->ration.jobs,
+		.awake_jobs = job->ration.awake_jobs,
+		.is_steady = job->report->verdict == VERDICT_STEADY,
+		.is_near_limit = job->report->is_near_limit,
+		.has_warmed_up = has_warmed_up,
+	};
+
+	if (job->opts.may_rest)
+		idle_policy__decide(&job->idle_policy, job->report, now_s());
+	guidance.should_rest = job->idle_policy.is_resting;
+	array_for_each (struct resource, resource, job->report->resources)
+		guidance.needs_samples |= resource__needs_samples(resource);
+	guidance.analysis_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - since_cpu_s;
+	reader_client__guide(job->reader, &guidance, requests);
+}
+
+static void take_sample(struct job *job, struct reader_news news, double since_cpu_s)
+{
+	bool has_warmed_up = job->opts.warm_up_s && news.sample->at_s >= job->opts.warm_up_s;
+
+	if (has_warmed_up && news.kind == READER_SAMPLE) {
+		g_ptr_array_set_size(job->history, 0);
+		job->opts.warm_up_s = 0;
+	}
+	(news.kind == READER_SAMPLE ? add_sample : add_sample_after_death)(job, news.sample);
+	guide_reader(job, has_warmed_up, since_cpu_s);
+}
+
+/* For want of one from a reader: nothing but what was known before. */
+static struct sample *make_sample(const struct job *job)
+{
+	struct sample *sample = sample__new(0);
+
+	sample->name = job->first_name;
+	sample->pid = job->scope.pid;
+	sample->host_bytes = job->first_bytes;
+	sample->limit = job->first_limit;
+	sample__add_process(sample, job->scope.pid, UNREAD_GENERATION);
 	return sample;
 }
 
-/* Returns whether sampling has to wait. The main process's death is left to job__finish(). */
-static bool handle_exits(struct job *job)
+/* Returns the latest sample, which is made up if there is none. */
+static struct sample *latest_sample(struct job *job)
 {
-	bool is_dying = last_state__is_any_dying(&job->tree);
+	if (!job->history->len)
+		history__add(job->history, make_sample(job));
+	return job->history->pdata[job->history->len - 1];
+}
 
-	job->dying_since_s = is_dying ? job->dying_since_s ?: now_s() : 0;
-	if (last_state__take_deaths(&job->tree, false, now_s() - job->sampler.started_s,
-	                            job->deaths)) {
-		probe_scheduler__cut_window_short(&job->scheduler);
-		add_sample(job, take_last_state(job));
-		return true;
+static void add_missed_death(struct job *job, struct sample *sample)
+{
+	struct fate fate;
+	struct death death;
+
+	array_for_each (struct death, known, sample->deaths)
+		if (known->pid == job->scope.pid)
+			return;
+	fate = reader_client__fate(job->reader);
+	death = deaths__of_fate(&fate, job->scope.pid);
+	/* Only the probes note a peak, and they note an OOM kill too. */
+	job->has_vanished =
+		!fate.peak_pages && !deaths__of_missed_end(fate, job->scope.pid, job->pidfd,
+	                                                   job->first_oom_kills, &death);
+	death.at_s = now_s() - job->started_s;
+	if (!job->has_vanished)
+		g_array_append_val(sample->deaths, death);
+}
+
+/* The report at the end is about the last state that says something, which may be an earlier one.
+ */
+static bool rewind_history(struct job *job, const GArray *deaths)
+{
+	size_t count = last_state__count(job->history, deaths, job->opts.is_exact);
+	struct sample *sample;
+
+	if (!count)
+		return false;
+	g_ptr_array_set_size(job->history, (int)count);
+	sample = latest_sample(job);
+	sample->is_landmark = true;
+	g_array_append_vals(g_array_set_size(sample->deaths, 0), deaths->data, deaths->len);
+	analyse(job);
+	return true;
+}
+
+static void take_last_sample(struct job *job, struct reader_news news)
+{
+	job->is_finishing = job->is_finished = true;
+	/* A job that never left its warm-up has shown nothing. */
+	if (job->opts.warm_up_s && job->history->len)
+		g_ptr_array_remove_range(job->history, 0, job->history->len - 1);
+	if (news.kind == READER_LAST_SAMPLE) {
+		add_sample(job, news.sample);
+		return;
 	}
-	return is_dying && now_s() < job->dying_since_s + DYING_S;
+	if (job->has_ended)
+		add_missed_death(job, news.sample);
+	if (!news.sample->failure.is_new && rewind_history(job, news.sample->deaths))
+		sample__free(news.sample);
+	else
+		add_sample_after_death(job, news.sample);
 }
 
-/* Without NVML, only the probes can see a GPU's memory. */
-static bool has_unseen_gpu(const struct job *job)
+static void check_for_exit(struct job *job)
 {
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		if (tracee->has_gpu_driver && !job->tree.tracer->nvml.gpus)
-			return true;
-	return false;
+	job->has_ended |= poll(&(struct pollfd){.fd = job->pidfd, .events = POLLIN}, 1, 0) > 0;
 }
 
-static void rest_or_wake(struct job *job)
+void job__finish_now(struct job *job)
 {
-	bool is_resting;
+	bool was_read = job->history->len;
+	struct sample *latest;
 
-	if (!job->may_rest || !job->report || job->scheduler.window.phase != PHASE_CLOSED ||
-	    job->sampler.in_census)
+	if (job->is_finished)
 		return;
-	idle_policy__decide(&job->idle_policy, job->report, now_s());
-	is_resting = job->idle_policy.is_resting && !has_unseen_gpu(job);
-	if (is_resting == job->tree.is_resting)
-		return;
-	probe_scheduler__start_over(&job->scheduler);
-	job->tree.tracer->load.awake_jobs += is_resting ? -1 : 1;
-	process_tree__set_resting(&job->tree, is_resting);
-	if (!is_resting)
-		sampler__open(&job->sampler);
+	job->is_finishing = job->is_finished = true;
+	reader_client__finish(job->reader);
+	latest = latest_sample(job);
+	if (job->has_ended) {
+		add_missed_death(job, latest);
+		latest->is_landmark = true;
+	}
+	if (job->has_ended && !was_read)
+		g_array_index(latest->processes, struct process_sample, 0).blind_spot =
+			job->has_vanished ? "It ended before memtrace had attached, so neither its "
+					    "memory nor the cause of its end is known."
+					  : "It ended before memtrace had attached, so its memory "
+					    "was not looked into.";
+	analyse(job);
 }
 
-static void sample_if_due(struct job *job)
+void job__finish(struct job *job)
+{
+	if (job->is_finishing)
+		return;
+	job->is_finishing = true;
+	if (!reader_client__finish(job->reader))
+		job__finish_now(job);
+}
+
+void job__work(struct job *job)
 {
 	double cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-	struct sample *sample = now_s() >= job->failure_due_s && take_failures(job)
-	                                ? sampler__take(&job->sampler, &job->tree)
-	                                : sampler__work(&job->sampler, &job->tree);
+	struct reader_news news;
 
-	if (!sample)
+	if (job->is_finished)
 		return;
-	add_if_sound(job, sample);
-	sampler__pace(&job->sampler, &job->tree, clock_s(CLOCK_THREAD_CPUTIME_ID) - cpu_s);
-	rest_or_wake(job);
-}
-
-static double work_at_rest(struct job *job, bool may_sample)
-{
-	if (!may_sample || handle_exits(job))
-		return TICK_S;
-	if (now_s() >= sampler__due_s(&job->sampler)) {
-		probe_scheduler__settle(&job->scheduler);
-		sample_if_due(job);
+	news = reader_client__work(job->reader);
+	check_for_exit(job);
+	if (news.sample && news.kind >= READER_LAST_SAMPLE) {
+		take_last_sample(job, news);
+	} else if (news.sample) {
+		take_sample(job, news, cpu_s);
+	} else if (news.has_failed && (job->history->len || !job->has_ended)) {
+		latest_sample(job)->expenses.reader_restarts++;
+		analyse(job);
 	}
-	return fmax(sampler__due_s(&job->sampler) - now_s(), job->tree.is_resting ? TICK_S : 0);
+	if (news.has_failed && job->is_finishing)
+		job__finish_now(job);
+	else if (job->has_ended)
+		job__finish(job);
 }
 
-double job__work(struct job *job, bool may_sample)
+double job__prepare_poll(const struct job *job, struct pollfd fds[JOB_FDS])
 {
-	double tick_s;
-
-	if (job->tree.is_resting)
-		return work_at_rest(job, may_sample);
-	tick_s = probe_scheduler__tick(&job->scheduler);
-	if (handle_exits(job) || job__is_slowed(job) || !may_sample)
-		return tick_s;
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		tracee__follow_loader(tracee);
-	sample_if_due(job);
-	return CLAMP(sampler__due_s(&job->sampler) - now_s(), 0, tick_s);
+	fds[0] = (struct pollfd){.fd = job->is_finished ? -1 : reader_client__fd(job->reader),
+	                         .events = POLLIN};
+	fds[1] = (struct pollfd){.fd = job->has_ended ? -1 : job->pidfd, .events = POLLIN};
+	if (job->is_finished || (job->has_ended && !job->is_finishing))
+		return 0;
+	return fmax(reader_client__due_s(job->reader) - now_s(), 0);
 }
 
-bool job__is_slowed(const struct job *job)
+bool job__is_finished(const struct job *job)
 {
-	return probe_scheduler__is_slowed(&job->scheduler);
-}
-
-bool job__is_resting(const struct job *job)
-{
-	return job->tree.is_resting;
-}
-
-const struct process *job__root(const struct job *job)
-{
-	return process_tree__root(&job->tree);
+	return job->is_finished;
 }
 
 bool job__has_ended(const struct job *job)
 {
-	return job->tree.has_ended;
+	return job->has_ended;
+}
+
+bool job__has_vanished(const struct job *job)
+{
+	return job->has_vanished;
+}
+
+bool job__is_resting(const struct job *job)
+{
+	return reader_client__is_resting(job->reader);
+}
+
+pid_t job__pid(const struct job *job)
+{
+	return job->scope.pid;
 }
 
 double job__started_s(const struct job *job)
 {
-	return job->sampler.started_s;
+	return job->started_s;
 }
 
 const struct report *job__report(const struct job *job)
@@ -303,45 +350,4 @@ const struct report *job__report(const struct job *job)
 const GPtrArray *job__history(const struct job *job)
 {
 	return job->history;
-}
-
-/* The report at the end is about the last state that says something, which may be an earlier one.
- */
-static bool rewind_history(struct job *job)
-{
-	size_t count = last_state__count(job->history, job->deaths, job->tree.is_exact);
-	struct sample *sample;
-
-	if (!count)
-		return false;
-	g_ptr_array_set_size(job->history, (int)count);
-	sample = job->history->pdata[count - 1];
-	sample->id = ++job->samples;
-	sample->is_landmark = true;
-	g_array_append_vals(g_array_set_size(sample->deaths, 0), job->deaths->data,
-	                    job->deaths->len);
-	analyse(job);
-	return true;
-}
-
-void job__finish(struct job *job)
-{
-	bool has_ended = !process__is_current(process_tree__root(&job->tree));
-
-	ptr_array_for_each (struct tracee, tracee, job->tree.tracees)
-		collector__stop(tracee->collector);
-	probe_scheduler__catch_up(&job->scheduler);
-	probe_scheduler__settle(&job->scheduler);
-	take_failures(job);
-	last_state__take_deaths(&job->tree, true, now_s() - job->sampler.started_s, job->deaths);
-	/* A job that never left its warm-up has shown nothing. */
-	if (job->warm_up_s && job->history->len)
-		g_ptr_array_remove_range(job->history, 0, job->history->len - 1);
-	job->warm_up_s = 0;
-	if (!has_ended) {
-		add_sample(job, sampler__take(&job->sampler, &job->tree));
-	} else if (job->failure.is_new || !rewind_history(job)) {
-		probe_scheduler__cut_window_short(&job->scheduler);
-		add_sample(job, take_last_state(job));
-	}
 }

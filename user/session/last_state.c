@@ -1,95 +1,12 @@
 #include "session/last_state.h"
 
-#include <signal.h>
-#include <sys/wait.h>
-
 #include "model/history.h"
+#include "session/deaths.h"
 
-#define MOST_REFUSED_BYTES (1ULL << 53)
-#define MOST_DEATHS        16
-#define CATCH_UP_S         2.0
-/* A job that loses a worker, or runs out of GPU memory, takes about this long to give up. */
-#define AFTERMATH_S        30.0
 #define TEARDOWN_S         3.0
 #define STALLED_ROOM_SHARE 0.1
 #define FULL_ROOM_SHARE    0.03
 #define STALLED_PACE       0.25
-
-static const volatile struct fate *fate_of(const struct tracee *tracee)
-{
-	return &probes__shared(tracee->probes)->fate;
-}
-
-bool last_state__is_any_dying(const struct process_tree *tree)
-{
-	ptr_array_for_each (struct tracee, tracee, tree->tracees)
-		if (fate_of(tracee)->is_dying && !tracee->is_death_recorded)
-			return true;
-	return false;
-}
-
-static struct death death_of(const struct tracee *tracee, double at_s)
-{
-	struct fate fate = *fate_of(tracee);
-	struct death death = {
-		.at_s = at_s,
-		.pid = tracee->process->pid,
-		.end = WIFSIGNALED(fate.status) ? END_SIGNAL : END_EXIT,
-		.number =
-			WIFSIGNALED(fate.status) ? WTERMSIG(fate.status) : WEXITSTATUS(fate.status),
-		.peak_bytes = (int64_t)(fate.peak_pages * PAGE_BYTES),
-	};
-
-	if (fate.status && (double)fate.refused_ns / 1e9 > now_s() - AFTERMATH_S &&
-	    !fate.is_oom_victim)
-		death.refused_bytes = (int64_t)MIN(fate.refused_bytes, MOST_REFUSED_BYTES);
-	/* The kernel also marks a task that is exiting anyway, to let it finish. */
-	if (fate.is_oom_victim && death.end == END_SIGNAL && death.number == SIGKILL) {
-		death.end = fate.limit_pages ? END_CGROUP_OOM : END_MACHINE_OOM;
-		death.limit_bytes = (int64_t)(fate.limit_pages * PAGE_BYTES);
-	}
-	return death;
-}
-
-/* Workers are ended with exit statuses and with these signals as a matter of course. */
-static bool is_routine(const struct death *death)
-{
-	int number = death->number;
-
-	return death->end == END_EXIT ||
-	       (death->end == END_SIGNAL && number != SIGSEGV && number != SIGBUS &&
-	        number != SIGABRT && number != SIGILL && number != SIGFPE && number != SIGSYS);
-}
-
-bool last_state__take_deaths(const struct process_tree *tree, bool is_final, double at_s,
-                             GArray *deaths)
-{
-	bool is_found = false;
-
-	/* From the last, so that the main process comes after its workers. */
-	for (size_t i = tree->processes->len; i--;) {
-		struct tracee *tracee = ((struct job_process *)tree->processes->pdata[i])->tracee;
-		struct death death;
-		uint64_t stack_id;
-
-		if (!tracee || !fate_of(tracee)->has_ended || tracee->is_death_recorded ||
-		    (!i && !is_final))
-			continue;
-		tracee->is_death_recorded = true;
-		death = death_of(tracee, at_s);
-		if (i && is_routine(&death))
-			continue;
-		kernel__consume(tree->tracer->kernel, now_s() + CATCH_UP_S);
-		stack_id = death.refused_bytes ? fate_of(tracee)->refused_stack_id
-		                               : fate_of(tracee)->stack_id;
-		death.stack = stack_id ? resolver__stack(tracee->resolver, stack_id) : NULL;
-		if (deaths->len >= MOST_DEATHS)
-			g_array_remove_index(deaths, 0);
-		g_array_append_val(deaths, death);
-		is_found = true;
-	}
-	return is_found;
-}
 
 static void keep_residency(const struct process_sample *process,
                            const struct process_sample *before)

@@ -1,18 +1,12 @@
-/* Takes note of deaths, and keeps the state of memory as it was before them. */
+/* Keeps the state of memory as it was before a death. */
 #pragma once
 
 #include "analysis/report.h"
-#include "session/process_tree.h"
 
 struct growth_mark {
 	double at_s;
 	int64_t host_bytes;
 };
-
-bool last_state__is_any_dying(const struct process_tree *tree);
-/* Appends the new ones that matter, the main process's only with is_final. Returns whether any. */
-bool last_state__take_deaths(const struct process_tree *tree, bool is_final, double at_s,
-                             GArray *deaths);
 
 /* What the probes hold can be read after a death. This puts the rest back as it was last seen. */
 void last_state__keep(struct sample *sample, const struct sample *last);

@@ -56,7 +56,7 @@ Elf *debug_file__open(const struct process *process, const char *module_path, El
 	g_autoptr(GPtrArray) paths = list_paths(module_path, module);
 
 	ptr_array_for_each (char, path, paths) {
-		auto_close int fd = process__open_file(process, path);
+		auto_close int fd = process__open_file(process, JOB_FILE_REGULAR, path);
 		Elf *debug_elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
 
 		if (debug_elf && belongs_to(debug_elf, module) &&

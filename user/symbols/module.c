@@ -138,11 +138,10 @@ static void count_scanned(const struct module *module, size_t index)
 static int open_region(const struct process *process, const struct region *region)
 {
 	struct stat status;
-	int fd = process__reopen_regular(
-		openat(process->proc_fd, maps__link(region).text, O_PATH | O_CLOEXEC));
+	int fd = process__open_file(process, JOB_FILE_MAPPED, maps__range(region).text);
 
 	if (fd < 0)
-		fd = process__open_file(process, region->name);
+		fd = process__open_file(process, JOB_FILE_REGULAR, region->name);
 	if (fd >= 0 && (fstat(fd, &status) || status.st_ino != region->inode)) {
 		close(fd);
 		return -ESTALE;

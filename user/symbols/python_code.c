@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/names.h"
+
 #define MAX_NAME_CHARACTERS  1024
 #define MAX_LINE_TABLE_BYTES (1 << 20)
 #define OBJECT_TYPE          8
@@ -51,7 +53,7 @@ static const char *read_string(const struct process *process, const struct pytho
 	}
 	if (length < head.length)
 		g_string_append(text, "...");
-	return g_intern_string(text->str);
+	return names__intern(NULL, text->str);
 }
 
 static int read_line(const struct process *process, const struct python_layout *layout,

@@ -12,7 +12,8 @@
 
 char *source__line(const struct process *process, const char *path, int line)
 {
-	auto_close int fd = path && line > 0 ? process__open_file(process, path) : -1;
+	auto_close int fd =
+		path && line > 0 ? process__open_file(process, JOB_FILE_REGULAR, path) : -1;
 	g_autofree char *text = NULL;
 	struct stat status;
 	const char *at;

@@ -3,28 +3,29 @@
 #pragma once
 
 #include "base/base.h"
+#include "probe_abi.h"
 
-struct nvml_process {
-	int pid;
-	int64_t used_bytes;
-};
+#define MAX_GPU_PROCESSES 512
 
 struct nvml_gpu {
 	char uuid[96];
 	unsigned minor; /* of /dev/nvidiaN */
 	int64_t total_bytes, free_bytes;
-	GArray *processes; /* struct nvml_process */
+	unsigned process_count;
+	struct nvml_process {
+		int pid;
+		int64_t used_bytes;
+	} processes[MAX_GPU_PROCESSES];
 };
 
+/* One reading. It has no pointers, so that processes can share it. */
 struct nvml {
-	bool was_tried;
-	void *library;
-	GArray *gpus; /* struct nvml_gpu, as nvidia-smi numbers them; NULL without NVML */
+	bool is_loaded;
+	unsigned count;
+	struct nvml_gpu gpus[MAX_GPUS]; /* as nvidia-smi numbers them */
 };
 
-/* Only the first call does anything. It can take seconds. */
-void nvml__load(struct nvml *nvml);
-void nvml__clear(struct nvml *nvml);
-void nvml__refresh(const struct nvml *nvml);
+/* Updates a reading that started as zeros. The first call can take seconds, and any can hang. */
+void nvml__read(struct nvml *nvml);
 /* Returns -1 if the process is not listed on that GPU. */
 int64_t nvml__used_bytes(const struct nvml *nvml, int gpu, int pid);

@@ -1,0 +1,98 @@
+#include "base/credentials.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "base/file.h"
+
+#define CAPABILITY_BITS 64
+
+G_STATIC_ASSERT(sizeof(uid_t) == sizeof(gid_t));
+
+static GArray *ids_in(const char *status, const char *key)
+{
+	const char *at = file__field(status, key) ?: "";
+	GArray *ids = array_of(gid_t);
+
+	while (g_ascii_isdigit(*(at += strspn(at, " \t"))))
+		g_array_append_vals(ids, &(gid_t){g_ascii_strtoull(at, (char **)&at, 10)}, 1);
+	return ids;
+}
+
+struct credentials credentials__parse(const char *status)
+{
+	g_autoptr(GArray) uids = ids_in(status, "Uid");
+	uid_t real = (uid_t)file__number(status, "Uid");
+
+	array_for_each (uid_t, uid, uids)
+		if (*uid != real)
+			return (struct credentials){.groups = array_of(gid_t)};
+	return (struct credentials){real, (gid_t)file__number(status, "Gid"),
+	                            ids_in(status, "Groups")};
+}
+
+void credentials__clear(struct credentials *credentials)
+{
+	g_clear_pointer(&credentials->groups, g_array_unref);
+}
+
+static GArray *own_groups(void)
+{
+	GArray *groups = g_array_set_size(array_of(gid_t), MAX(getgroups(0, NULL), 0));
+
+	return g_array_set_size(groups, MAX(getgroups((int)groups->len, (gid_t *)groups->data), 0));
+}
+
+/* glibc's setgroups() would change every thread. Keeping the same groups takes no privilege. */
+static bool set_groups(const GArray *groups)
+{
+	g_autoptr(GArray) own = own_groups();
+
+	return (own->len == groups->len &&
+	        (!own->len || !memcmp(own->data, groups->data, own->len * sizeof(gid_t)))) ||
+	       !syscall(SYS_setgroups, groups->len, groups->data);
+}
+
+bool credentials__become(const struct credentials *credentials)
+{
+	return set_groups(credentials->groups) &&
+	       !setresgid(credentials->gid, credentials->gid, credentials->gid) &&
+	       !setresuid(credentials->uid, credentials->uid, credentials->uid);
+}
+
+bool credentials__drop_capabilities(uint64_t kept)
+{
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+
+	if (syscall(SYS_capget, &header, sets))
+		return false;
+	for (size_t i = 0; i < G_N_ELEMENTS(sets); i++) {
+		uint32_t left = sets[i].permitted & (uint32_t)(kept >> (CAPABILITY_BITS / 2 * i));
+
+		sets[i] = (struct __user_cap_data_struct){.effective = left, .permitted = left};
+	}
+	return !syscall(SYS_capset, &header, sets) && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	       !prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+}
+
+int credentials__open_as(const struct credentials *credentials, int (*open_file)(void *context),
+                         void *context)
+{
+	g_autoptr(GArray) groups = own_groups();
+	/* While the file system's uid is not 0, the kernel withholds the capabilities over files.
+	 */
+	int gid = setfsgid(credentials->gid), uid = setfsuid(credentials->uid), result = -EPERM;
+
+	if ((uid_t)setfsuid(-1) == credentials->uid && (gid_t)setfsgid(-1) == credentials->gid &&
+	    set_groups(credentials->groups))
+		result = open_file(context);
+	set_groups(groups);
+	setfsuid(uid);
+	setfsgid(gid);
+	return result;
+}

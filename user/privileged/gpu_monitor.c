@@ -1,0 +1,106 @@
+#include "privileged/gpu_monitor.h"
+
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "base/child.h"
+
+/* Starting the driver takes seconds where no other process keeps it ready. */
+#define FIRST_WAIT_S 8.0
+#define WAIT_S       0.7
+#define POLL_US      250
+
+struct gpu_reading {
+	atomic_uint version;    /* odd while it is being written */
+	_Atomic double begun_s; /* when the calls began; 0 before the first */
+	double took_s;
+	struct nvml nvml;
+};
+
+static void copy_reading(struct nvml *to, const struct nvml *from,
+                         bool (*is_listed)(void *context, pid_t pid), void *context)
+{
+	to->is_loaded = from->is_loaded;
+	to->count = from->count;
+	for (unsigned i = 0; i < MIN(from->count, MAX_GPUS); i++) {
+		const struct nvml_gpu *gpu = &from->gpus[i];
+		unsigned listed = 0;
+
+		memcpy(&to->gpus[i], gpu, offsetof(struct nvml_gpu, process_count));
+		for (unsigned j = 0; j < MIN(gpu->process_count, MAX_GPU_PROCESSES); j++)
+			if (!is_listed || is_listed(context, gpu->processes[j].pid))
+				to->gpus[i].processes[listed++] = gpu->processes[j];
+		to->gpus[i].process_count = listed;
+	}
+}
+
+static G_GNUC_NORETURN void serve(int fd, struct gpu_reading *shared)
+{
+	static struct nvml own;
+	char requests[256];
+
+	child__begin("memtrace-nvml", &fd, 1);
+	while (read(fd, requests, sizeof(requests)) > 0) {
+		double begun_s = now_s();
+		bool was_loaded = own.is_loaded;
+
+		nvml__read(&own);
+		shared->version++;
+		copy_reading(&shared->nvml, &own, NULL, NULL);
+		shared->took_s = was_loaded ? now_s() - begun_s : 0;
+		shared->version++;
+		shared->begun_s = begun_s;
+	}
+	_exit(0);
+}
+
+int gpu_monitor__start(struct gpu_monitor *monitor)
+{
+	struct gpu_reading *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
+	                                  MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	int fds[2];
+	pid_t pid = shared == MAP_FAILED || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds)
+	                    ? -1
+	                    : fork();
+
+	if (pid < 0)
+		return -errno;
+	if (!pid)
+		serve(fds[0], shared);
+	close(fds[0]);
+	*monitor = (struct gpu_monitor){.pid = pid, .request_fd = fds[1], .shared = shared};
+	return 0;
+}
+
+void gpu_monitor__leave(struct gpu_monitor *monitor)
+{
+	munmap(monitor->shared, sizeof(*monitor->shared));
+}
+
+int gpu_monitor__read(struct gpu_monitor *monitor, double most_age_s,
+                      bool (*is_listed)(void *context, pid_t pid), void *context, struct nvml *out,
+                      double *took_s)
+{
+	const struct gpu_reading *shared = monitor->shared;
+	double asked_s = now_s(), oldest_s = asked_s - most_age_s;
+	bool is_hung = shared->begun_s < monitor->unanswered_s,
+	     is_fresh = shared->begun_s >= oldest_s;
+	double deadline_s = asked_s + (is_hung ? 0 : shared->begun_s ? WAIT_S : FIRST_WAIT_S);
+	unsigned version;
+
+	if (!is_fresh)
+		send(monitor->request_fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+	while (shared->begun_s < oldest_s && now_s() < deadline_s)
+		g_usleep(POLL_US);
+	do {
+		version = shared->version;
+		copy_reading(out, &shared->nvml, is_listed, context);
+		*took_s = is_fresh || shared->begun_s < oldest_s ? 0 : shared->took_s;
+	} while ((version % 2 || version != shared->version) && now_s() < asked_s + FIRST_WAIT_S);
+	if (shared->begun_s >= oldest_s)
+		return 0;
+	monitor->unanswered_s = is_hung ? monitor->unanswered_s : asked_s;
+	return -ETIME;
+}

@@ -1,0 +1,75 @@
+/* What a job's reader can ask of its prober, and the events that it gets from the kernel. */
+#pragma once
+
+#include "inspect/gpu/nvml.h"
+#include "inspect/process.h"
+#include "probe/price.h"
+#include "probe/uretprobe_quirks.h"
+
+/* With probes, in one job. */
+#define MOST_TRACEES 128
+/* Of a request: the ranges of 65,530 regions. */
+#define MOST_REQUEST_BYTES (2 << 20)
+
+/* Each carries a struct request. The comments give its number, what follows it, and the reply. */
+enum request_kind {
+	REQUEST_HELLO,        /* -; -; struct hello and its groups */
+	REQUEST_OPEN_PROCESS, /* the pid; -; struct process, and its descriptors */
+	REQUEST_OPEN_FILE,    /* enum job_file; the name; its descriptor */
+	REQUEST_RAISE_PRIORITY,
+	REQUEST_READ_GPUS,     /* the age in ms of a reading that will do */
+	REQUEST_LIST_MEMBERS,  /* -; -; the job's pids */
+	REQUEST_CLAIM_SLOT,    /* -; -; its index in struct mirror */
+	REQUEST_RENEW,         /* the job's room in the tables; -; struct renewal */
+	REQUEST_LINK,          /* -; struct site for each, and their file; the link's id */
+	REQUEST_NOTE_NEW_CODE, /* -; -; the new layout, in struct mirror */
+	REQUEST_READ_TABLE,    /* enum table; -; the job's entries */
+
+	/* From here on there is no reply. */
+	REQUEST_CLOSE_PROCESS,
+	REQUEST_UNLINK,      /* the link's id */
+	REQUEST_CONFIGURE,   /* -; struct probe_settings */
+	REQUEST_TEACH,       /* -; struct lesson */
+	REQUEST_RESET_GAUGE, /* the GPU's ordinal */
+	REQUEST_DELETE,      /* enum table; the key */
+	REQUEST_PURGE,       /* enum family */
+	REQUEST_KINDS,
+};
+
+struct request {
+	_Alignas(16) uint32_t generation; /* of the process that it is about, or 0 */
+	int64_t number;
+};
+
+struct hello {
+	uid_t uid; /* the reader is to become this user */
+	gid_t gid;
+	struct prices prices;
+	enum trampoline trampoline;
+};
+
+struct renewal {
+	uint32_t expiries;   /* how often the prober has removed all links by itself */
+	bool is_paused;      /* memtrace is stopped, so hot probes would be removed again */
+	function_set shared; /* the functions that are probed in more than one process */
+};
+
+struct lesson {
+	struct rule_key key;
+	struct unwind_rule rule;
+};
+
+/* Memory that the prober fills for its reader. It never reads it back. */
+struct mirror {
+	struct probe_process slots[MOST_TRACEES]; /* the kernel's part, at the last renewal */
+	struct nvml nvml;                         /* with the job's processes only */
+	double nvml_took_s;
+};
+
+/* The supervisor sends these. The reader answers with a byte to ask for EVENT_CAUGHT_UP. */
+enum event_kind {
+	EVENT_WAKE_UP,
+	EVENT_STACK,
+	EVENT_MEMORY_COPY,
+	EVENT_CAUGHT_UP, /* all that the kernel had when it was asked for has been sent */
+};

@@ -1,0 +1,52 @@
+/* What the front and a job's reader tell each other. */
+#pragma once
+
+#include "session/cpu_limits.h"
+#include "session/stack_requests.h"
+
+/* In one sample. */
+#define MOST_DEATHS 16
+
+/* The context of a struct job_order. */
+struct reader_opts {
+	double started_s; /* of the trace, on the monotonic clock */
+	double budget;
+	bool is_exact;
+	bool is_resting; /* at first */
+	bool is_held; /* it is a command that waits to load its libraries, and has no samples yet */
+	bool is_totals_only; /* earlier readers kept failing, so it parses none of the job's code */
+	/* Descendants outside this folder are left alone; or NULL. It must predate the supervisor.
+	 */
+	const char *cgroup;
+};
+
+enum front_message {
+	FRONT_GUIDANCE,        /* struct guidance, in answer to each sample */
+	FRONT_PROBE_LIBRARIES, /* a bool: whether a started command may wait for more of them */
+	FRONT_FINISH,
+};
+
+/* What the analysis of the latest sample means for the next ones. */
+struct guidance {
+	double budget;        /* the share of its running time that the job may lose */
+	int64_t most_entries; /* in the kernel's tables; 0: any */
+	int jobs, awake_jobs; /* that share memtrace's time */
+	double analysis_s;    /* the CPU time that the sample took in the front */
+	bool is_steady, is_near_limit, needs_samples, should_rest;
+	bool has_warmed_up; /* just now, so the samples start over */
+	uint32_t request_count;
+	struct stack_request requests[];
+};
+
+/* All but the last carry a struct reader_status and then a sample, as record/wire.h encodes it. */
+enum reader_message {
+	READER_SAMPLE,
+	READER_SAMPLE_AFTER_DEATH, /* of a worker, so its totals are no longer the job's */
+	READER_LAST_SAMPLE,
+	READER_SAMPLE_AFTER_END, /* of the main process */
+	READER_LIBRARIES_PROBED, /* a byte: whether the command will stop at its next library */
+};
+
+struct reader_status {
+	uint8_t is_resting;
+};

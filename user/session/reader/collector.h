@@ -1,0 +1,51 @@
+/* Collects one process's stacks: by probes that stay on while they fit, or else in windows. */
+#pragma once
+
+#include "inspect/address_space.h"
+#include "probe/probes.h"
+#include "probe/window.h"
+#include "symbols/resolver.h"
+
+struct collector;
+
+/* What the probes have cost. A job's windows coincide, and so do its gauges. */
+struct costs {
+	double lasting_s[FAMILIES], window_s, gauge_s;
+};
+
+struct lease collector__start_lease(enum family family);
+
+/* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
+struct collector *collector__new(struct address_space *space, struct probes *probes,
+                                 struct resolver *resolver, bool is_exact);
+/* Detaches everything, and forgets what was collected. The result never attaches anything. */
+struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver);
+void collector__free(struct collector *collector);
+
+/* Attaches what is missing and detaches what is no longer available. */
+void collector__apply(struct collector *collector);
+/* Detaches for good, which leaves the kernel's totals as they are. */
+void collector__stop(struct collector *collector);
+/* Detaches the window's probes ahead of its closing. */
+void collector__detach_window(struct collector *collector);
+/* After the probes came off by themselves: forgets the window and the blocks, and attaches anew. */
+void collector__recover(struct collector *collector);
+bool collector__stays_on(const struct collector *collector, enum family family);
+
+/* While the gauge is on, the tensor hook reads PyTorch's totals, without taking stacks. */
+void collector__set_gauge(struct collector *collector, bool is_on);
+/* How long the tensor hook has been attached; 0 if it is not. */
+double collector__hook_age_s(const struct collector *collector);
+
+/* Returns whether the stack ends a watch, because no window has shown it to be transient. */
+bool collector__on_stack(struct collector *collector, const struct stack_event *event);
+/* Returns the costs since the last call, and detaches the families that no longer fit. */
+struct costs collector__settle(struct collector *collector, double earned_s);
+/* Leaves a family that share of what it may save up. */
+void collector__trim_savings(struct collector *collector, enum family family, double share);
+
+/* Names the accounts to record in the next window. Returns the families that it needs, as bits. */
+unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);
+bool collector__can_watch(const struct collector *collector);
+/* Follows the window into its new phase. As it closes, what outlived it is added to survivors. */
+void collector__follow(struct collector *collector, const struct window *window, GArray *survivors);

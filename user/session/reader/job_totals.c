@@ -1,0 +1,398 @@
+#include "session/reader/job_totals.h"
+
+#include <math.h>
+
+#include "base/names.h"
+#include "inspect/limit.h"
+#include "inspect/proc_counters.h"
+#include "inspect/tmpfs.h"
+
+/* Expensive readings are taken at once when this part of the room under the limit has gone. */
+#define ROOM_STEP (1.0 / 16)
+/* Several jobs do not each ask the driver within this time. */
+#define NVML_FRESH_S 1.0
+/* A process's mapped files are looked at when they have gained this much. */
+#define FILE_STEP_BYTES (8 << 20)
+/* Likewise its page tables, for lazily freed pages. */
+#define LAZY_FREE_STEP_BYTES (4 << 20)
+
+/* What is kept about one process from one sample to the next. */
+struct process_totals {
+	const struct job_process *of; /* valid during job_totals__fill() only */
+	bool is_traced;
+	struct proc_counters counters;
+	bool is_counted;
+	int64_t shared_bytes; /* with its relatives, after a fork */
+	int64_t lazy_free_bytes;
+	int64_t rolled_up_bytes; /* its anonymous bytes when lazy_free_bytes was read */
+	int descriptors;
+	GHashTable *mapped_files;
+	int64_t looked_at_file_bytes;
+	const char *cached_file;
+};
+
+struct job_totals {
+	struct tracer *tracer;
+	const struct process_tree *tree;
+	GHashTable *by_generation;
+	GPtrArray *processes; /* struct process_totals, in the tree's order */
+	double sharing_due_s, lazy_free_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
+	int64_t common_bytes; /* the anonymous pages that several of its processes have */
+	int64_t tmpfs_bytes;
+	GArray *first_mounts;
+	int64_t room_bytes; /* the most that there has been since everything was last made due */
+	struct limit tmpfs_limit;
+	const char *tmpfs_path;
+	double lost_s;
+};
+
+static void free_process_totals(void *own)
+{
+	g_clear_pointer(&((struct process_totals *)own)->mapped_files, g_hash_table_unref);
+	g_free(own);
+}
+
+struct job_totals *job_totals__new(struct tracer *tracer, const struct process_tree *tree)
+{
+	struct job_totals totals = {.tracer = tracer,
+	                            .tree = tree,
+	                            .by_generation = g_hash_table_new(NULL, NULL),
+	                            .processes = g_ptr_array_new()};
+
+	return g_memdup2(&totals, sizeof(totals));
+}
+
+void job_totals__free(struct job_totals *totals)
+{
+	if (!totals)
+		return;
+	g_clear_pointer(&totals->first_mounts, g_array_unref);
+	g_ptr_array_unref(totals->processes);
+	g_hash_table_unref(totals->by_generation);
+	g_free(totals);
+}
+
+static void follow_tree(struct job_totals *totals)
+{
+	g_autoptr(GHashTable) before = totals->by_generation;
+
+	totals->by_generation = g_hash_table_new_full(NULL, NULL, NULL, free_process_totals);
+	g_ptr_array_set_size(totals->processes, 0);
+	ptr_array_for_each (struct job_process, job_process,
+	                    process_tree__processes(totals->tree)) {
+		void *key = GUINT_TO_POINTER(job_process->process->generation);
+		struct process_totals *own;
+
+		if (!g_hash_table_steal_extended(before, key, NULL, (void **)&own))
+			own = g_new0(struct process_totals, 1);
+		own->of = job_process;
+		own->is_traced = job_process->tracee;
+		g_hash_table_insert(totals->by_generation, key, own);
+		g_ptr_array_add(totals->processes, own);
+	}
+}
+
+double job_totals__take_lost_s(struct job_totals *totals)
+{
+	double lost_s = totals->lost_s;
+
+	totals->lost_s = 0;
+	return lost_s;
+}
+
+void job_totals__hurry(struct job_totals *totals)
+{
+	totals->sharing_due_s = totals->lazy_free_due_s = totals->files_due_s =
+		totals->tmpfs_due_s = totals->nvml_due_s = 0;
+}
+
+/* Returns when the reading is due again. */
+static double pay(struct job_totals *totals, double cost_s, const struct cpu_limits *cpu_limits)
+{
+	totals->lost_s += cost_s;
+	return now_s() + cost_s / cpu_limits->locking;
+}
+
+/* Only a fork shares anonymous pages, and it keeps the stack's address, which an exec changes. */
+static GPtrArray *find_forked(const struct job_totals *totals)
+{
+	g_autoptr(GHashTable) counts = g_hash_table_new(NULL, NULL);
+	GPtrArray *forked = g_ptr_array_new();
+
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		void *key = GSIZE_TO_POINTER(own->of->process->start_stack);
+
+		g_hash_table_insert(counts, key,
+		                    GINT_TO_POINTER(g_hash_table_contains(counts, key)));
+	}
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		if (!g_hash_table_lookup(counts, GSIZE_TO_POINTER(own->of->process->start_stack))) {
+			own->shared_bytes = 0;
+		} else {
+			g_ptr_array_add(forked, own);
+			/* Until the next reading, a new child is taken to have nothing of its own.
+			 */
+			if (!own->is_counted)
+				own->shared_bytes = own->counters.anonymous_bytes;
+		}
+		own->is_counted = true;
+	}
+	return forked;
+}
+
+static void note_lazy_free(struct process_totals *own, const struct sharing *sharing)
+{
+	own->lazy_free_bytes = sharing->lazy_free_bytes;
+	own->rolled_up_bytes = own->counters.anonymous_bytes;
+}
+
+/* No counter shows lazily freed pages. They can pass for growth only in a process that has grown.
+ */
+static void read_lazy_free(struct job_totals *totals, const struct cpu_limits *cpu_limits)
+{
+	double longest_s = 0, start_s = now_s();
+
+	if (start_s < totals->lazy_free_due_s)
+		return;
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+		struct sharing sharing;
+
+		if (!own->lazy_free_bytes &&
+		    own->counters.anonymous_bytes < own->rolled_up_bytes + LAZY_FREE_STEP_BYTES)
+			continue;
+		sharing = proc_counters__sharing(own->of->process);
+		note_lazy_free(own, &sharing);
+		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
+	}
+	totals->lazy_free_due_s = fmax(pay(totals, longest_s, cpu_limits),
+	                               start_s + (now_s() - start_s) / cpu_limits->page_tables);
+}
+
+static void read_sharing(struct job_totals *totals, const struct cpu_limits *cpu_limits,
+                         struct sample *sample)
+{
+	g_autoptr(GPtrArray) forked = find_forked(totals);
+	int64_t borrowed_bytes = 0, shared_bytes = 0;
+	double longest_s = 0, start_s = now_s();
+
+	if (!forked->len)
+		totals->common_bytes = 0;
+	if (!forked->len || start_s < totals->sharing_due_s)
+		return;
+	ptr_array_for_each (struct process_totals, own, forked) {
+		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+		struct sharing sharing = proc_counters__sharing(own->of->process);
+
+		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
+		own->shared_bytes = sharing.shared_bytes;
+		note_lazy_free(own, &sharing);
+		shared_bytes += sharing.shared_bytes;
+		borrowed_bytes += sharing.borrowed_bytes;
+	}
+	totals->common_bytes = shared_bytes - borrowed_bytes;
+	/* Each copy that is made is a page less that is borrowed. */
+	readings__add(sample->readings, ACCOUNT_COPIED, -borrowed_bytes);
+	totals->sharing_due_s = fmax(pay(totals, longest_s, cpu_limits),
+	                             start_s + (now_s() - start_s) / cpu_limits->page_tables);
+}
+
+static void name_cached_file(struct job_totals *totals, struct process_totals *own,
+                             const struct cpu_limits *cpu_limits)
+{
+	g_autoptr(GHashTable) before = NULL;
+	double start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	int64_t most = FILE_STEP_BYTES / 8;
+	GHashTableIter files;
+	void *path, *bytes;
+
+	if (!own->looked_at_file_bytes || own->counters.file_bytes < own->looked_at_file_bytes)
+		own->looked_at_file_bytes = own->counters.file_bytes;
+	if (own->counters.file_bytes < own->looked_at_file_bytes + FILE_STEP_BYTES ||
+	    now_s() < totals->files_due_s)
+		return;
+	before = own->mapped_files;
+	own->mapped_files = proc_counters__mapped_files(own->of->process);
+	own->looked_at_file_bytes = own->counters.file_bytes;
+	g_hash_table_iter_init(&files, own->mapped_files);
+	while (before && g_hash_table_iter_next(&files, &path, &bytes)) {
+		int64_t gained = (int64_t)(GPOINTER_TO_SIZE(bytes) -
+		                           GPOINTER_TO_SIZE(g_hash_table_lookup(before, path)));
+
+		if (gained > most) {
+			most = gained;
+			own->cached_file = names__intern(NULL, path);
+		}
+	}
+	totals->files_due_s = pay(totals, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, cpu_limits);
+}
+
+static void choose_tmpfs_limit(struct job_totals *totals, const GArray *mounts)
+{
+	int64_t most = INT64_MIN;
+
+	array_for_each (struct tmpfs_mount, mount, mounts) {
+		int64_t gained = mount->used_bytes;
+
+		array_for_each (struct tmpfs_mount, first, totals->first_mounts)
+			gained -= first->device == mount->device ? first->used_bytes : 0;
+		if (gained > most) {
+			most = gained;
+			totals->tmpfs_limit = mount->limit;
+			totals->tmpfs_path = mount->path;
+		}
+	}
+}
+
+static bool read_tmpfs(struct job_totals *totals, const struct cpu_limits *cpu_limits,
+                       struct sample *sample)
+{
+	double start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	g_autoptr(GHashTable) seen = NULL;
+	g_autoptr(GArray) mounts = NULL;
+	struct tmpfs_use use = {0};
+	int64_t mounted_bytes = 0;
+
+	if (now_s() < totals->tmpfs_due_s)
+		return false;
+	seen = g_hash_table_new(NULL, NULL);
+	use.seen = seen;
+	mounts = tmpfs__mounts(process_tree__root(totals->tree));
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		struct maps *read = own->is_traced && !tracee__maps(own->of->tracee)
+		                            ? maps__read(own->of->process)
+		                            : NULL;
+
+		if (own->is_traced)
+			own->descriptors =
+				tmpfs__add_process(&use, mounts, own->of->process,
+			                           read ?: tracee__maps(own->of->tracee));
+		maps__free(read);
+	}
+	array_for_each (struct tmpfs_mount, mount, mounts)
+		mounted_bytes += mount->used_bytes;
+	if (!totals->first_mounts)
+		totals->first_mounts = g_array_ref(mounts);
+	choose_tmpfs_limit(totals, mounts);
+	totals->tmpfs_bytes = use.bytes;
+	readings__add(sample->readings, ACCOUNT_SHARED, use.bytes);
+	readings__add(sample->readings, ACCOUNT_WRITTEN, mounted_bytes - use.mounted_bytes);
+	totals->tmpfs_due_s =
+		now_s() + (clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s) / cpu_limits->files;
+	return true;
+}
+
+/* The driver has locks that the job needs too. */
+static void read_nvml(struct job_totals *totals, const struct cpu_limits *cpu_limits)
+{
+	double most_age_s = process_tree__is_resting(totals->tree) ? NVML_FRESH_S : 0;
+
+	if ((totals->tracer->nvml->is_loaded || totals->tracer->is_nvml_hung) &&
+	    now_s() >= totals->nvml_due_s)
+		totals->nvml_due_s =
+			pay(totals, tracer__read_gpus(totals->tracer, most_age_s), cpu_limits);
+}
+
+static int64_t lazy_free_bytes_of(const struct process_totals *own)
+{
+	return MIN(own->lazy_free_bytes, own->counters.anonymous_bytes);
+}
+
+static int64_t own_bytes_of(const struct process_totals *own)
+{
+	return own->counters.anonymous_bytes - own->shared_bytes - lazy_free_bytes_of(own);
+}
+
+static void add_process(const struct process_totals *own, bool has_descriptors,
+                        GHashTable *own_bytes, struct sample *sample)
+{
+	struct process_sample *out =
+		sample__add_process(sample, own->of->process->pid, own->of->process->generation);
+
+	readings__add(out->readings, ACCOUNT_ANONYMOUS,
+	              own->counters.anonymous_bytes - lazy_free_bytes_of(own));
+	readings__add(out->readings, ACCOUNT_FILE_CACHE, own->counters.file_bytes);
+	readings__add(out->readings, ACCOUNT_THREADS,
+	              (int64_t)own->counters.threads * NOMINAL_BYTES);
+	readings__add(out->readings, ACCOUNT_CHILDREN, (int64_t)own->of->children * NOMINAL_BYTES);
+	if (has_descriptors)
+		readings__add(out->readings, ACCOUNT_DESCRIPTORS, own->descriptors);
+	out->descriptor_limit = process__descriptor_limit(own->of->process);
+	out->cached_file = own->cached_file;
+	tracee__describe(own->of->tracee, own_bytes, out, sample);
+}
+
+/* Copies and segments show in no process's count, and must not use up the room unseen. */
+static void watch_room(struct job_totals *totals, const struct limit *limit)
+{
+	totals->room_bytes = MAX(totals->room_bytes, limit->room_bytes);
+	if ((double)limit->room_bytes >= (1 - ROOM_STEP) * (double)totals->room_bytes)
+		return;
+	totals->room_bytes = limit->room_bytes;
+	job_totals__hurry(totals);
+}
+
+static void read_counters(struct process_totals *own)
+{
+	struct proc_counters counters = proc_counters__read(own->of->process);
+
+	/* A thread that exits takes its view of the process with it. */
+	if (!counters.code_bytes && process__is_current(own->of->process))
+		return;
+	if (own->of->tracee && own->counters.code_bytes && counters.code_bytes &&
+	    counters.code_bytes != own->counters.code_bytes)
+		tracee__note_new_code(own->of->tracee);
+	own->counters = counters;
+}
+
+void job_totals__fill(struct job_totals *totals, const struct cpu_limits *cpu_limits,
+                      struct sample *sample)
+{
+	g_autoptr(GHashTable) own_bytes = g_hash_table_new(NULL, NULL);
+	bool has_descriptors;
+
+	follow_tree(totals);
+	sample->limit = limit__read(process_tree__root(totals->tree), &sample->charges);
+	if (process_tree__is_resting(totals->tree))
+		watch_room(totals, &sample->limit);
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		read_counters(own);
+		name_cached_file(totals, own, cpu_limits);
+	}
+	read_sharing(totals, cpu_limits, sample);
+	read_lazy_free(totals, cpu_limits);
+	has_descriptors = read_tmpfs(totals, cpu_limits, sample);
+	read_nvml(totals, cpu_limits);
+
+	sample->host_bytes = totals->common_bytes + totals->tmpfs_bytes;
+	sample->is_stopped =
+		((struct process_totals *)totals->processes->pdata[0])->counters.is_stopped;
+	sample->tmpfs_limit = totals->tmpfs_limit;
+	sample->tmpfs_path = totals->tmpfs_path;
+	ptr_array_for_each (struct process_totals, own, totals->processes) {
+		sample->host_bytes += own_bytes_of(own);
+		sample->lazy_free_bytes += lazy_free_bytes_of(own);
+		g_hash_table_insert(own_bytes, GINT_TO_POINTER(own->of->process->pid),
+		                    GSIZE_TO_POINTER(MAX(own_bytes_of(own), 0)));
+	}
+	prober_client__hold_tables(totals->tracer->prober, true);
+	ptr_array_for_each (struct process_totals, own, totals->processes)
+		if (own->of->tracee)
+			add_process(own, has_descriptors, own_bytes, sample);
+	prober_client__hold_tables(totals->tracer->prober, false);
+}
+
+/* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */
+void job_totals__add_mean(const struct job_totals *totals, int64_t mean_bytes,
+                          struct sample *sample)
+{
+	int64_t read_bytes = 0;
+
+	/* As the sample had it: by now the temporaries are others. */
+	ptr_array_for_each (struct process_totals, own, totals->processes)
+		read_bytes += own->is_traced
+		                      ? own->counters.anonymous_bytes - own->counters.swap_bytes
+		                      : 0;
+	readings__add(sample->readings, ACCOUNT_ANONYMOUS,
+	              sample->host_bytes - read_bytes + mean_bytes);
+}

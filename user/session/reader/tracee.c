@@ -1,0 +1,351 @@
+#include "session/reader/tracee.h"
+
+#include "base/names.h"
+#include "session/deaths.h"
+#include "session/reader/gpus.h"
+#include "session/reader/survivors.h"
+#include "session/reader/tracked.h"
+#include "symbols/environment.h"
+
+/* An import loads libraries by the hundred, and following them may take this part of a CPU. */
+#define LOADER_DUTY 0.1
+/* Those of one stack. */
+#define MOST_MEMORY_COPIES (4 * MAX_PYTHON_FRAMES)
+
+/* For the stack of a failure or a death, which may still be in the kernel. */
+#define CATCH_UP_S 2.0
+
+struct tracee {
+	struct tracer *tracer;
+	const struct process *process;
+	struct address_space space;
+	struct probes *probes;
+	struct resolver *resolver;
+	struct collector *collector;
+	struct gpus gpus;
+	bool is_resting, has_unknown_python, has_gpu_driver;
+	bool is_death_taken;
+	int rank;
+	uint32_t layout; /* for which the probes were last placed */
+	double layout_due_s;
+
+	GPtrArray *memory_copies; /* for the stack that is about to come */
+	GArray *survivors;
+	GArray *block_checks; /* set from a census's start until it is in a sample */
+};
+
+static bool has(const struct tracee *tracee, function_set set)
+{
+	return probes__available(tracee->probes) & set;
+}
+
+static void read_environment(struct tracee *tracee, const struct maps *maps)
+{
+	struct modules *modules = catalog__modules(tracee->tracer->catalog);
+	g_autofree char *rank = environment__get(modules, tracee->process, maps, "RANK"),
+			*visible = NULL;
+	gint64 number;
+
+	tracee->rank = rank && g_ascii_string_to_signed(rank, 10, 0, INT32_MAX, &number, NULL)
+	                       ? (int)number
+	                       : -1;
+	if (tracee->is_resting)
+		tracee->has_gpu_driver = sites__has_gpu_driver(maps);
+	if (!tracee->has_gpu_driver && !has(tracee, functions__of_family(FAMILY_CUDA)))
+		return;
+	if (!tracee->tracer->has_asked_nvml)
+		tracer__read_gpus(tracee->tracer, 0);
+	visible = environment__get(modules, tracee->process, maps, "CUDA_VISIBLE_DEVICES");
+	gpus__set_visible(&tracee->gpus, visible);
+}
+
+static void find_python(struct tracee *tracee, const struct maps *maps)
+{
+	const struct python_runtime *python = resolver__python(tracee->resolver, maps);
+
+	tracee->has_unknown_python = python->is_present && !python->layout;
+	tracee->space.pool_bytes = python->pool_bytes;
+	if (python->layout)
+		probes__set_python(tracee->probes, &python->layout->offsets);
+}
+
+static void place_probes(struct tracee *tracee)
+{
+	find_python(tracee, tracee->space.maps);
+	probes__refresh(tracee->probes, tracee->tracer->sites, tracee->space.maps);
+}
+
+static void look_at_code(struct tracee *tracee)
+{
+	const struct maps *code = resolver__maps(tracee->resolver);
+
+	if (tracee->tracer->is_totals_only)
+		return;
+	find_python(tracee, code);
+	read_environment(tracee, code);
+}
+
+struct tracee *tracee__new(struct tracer *tracer, const struct process *process)
+{
+	struct probes *probes = probes__new(tracer->prober, process);
+	struct tracee *tracee;
+
+	if (!probes)
+		return NULL;
+	tracee = g_new0(struct tracee, 1);
+	tracee->tracer = tracer;
+	tracee->rank = -1;
+	tracee->process = process;
+	tracee->probes = probes;
+	tracee->resolver =
+		resolver__new(tracer->catalog, process, prober_client__teach, tracer->prober);
+	tracee->memory_copies = g_ptr_array_new_with_free_func(g_free);
+	tracee->survivors = array_of(struct survivor);
+	gpus__init(&tracee->gpus, process, tracer->nvml, probes);
+	tracee__rest(tracee);
+	look_at_code(tracee);
+	return tracee;
+}
+
+const struct process *tracee__process(const struct tracee *tracee)
+{
+	return tracee->process;
+}
+
+struct collector *tracee__collector(const struct tracee *tracee)
+{
+	return tracee->collector;
+}
+
+const struct maps *tracee__maps(const struct tracee *tracee)
+{
+	return tracee->space.maps;
+}
+
+bool tracee__has_unseen_gpu(const struct tracee *tracee)
+{
+	return tracee->has_gpu_driver && !tracee->tracer->nvml->is_loaded;
+}
+
+void tracee__wake(struct tracee *tracee)
+{
+	tracee->is_resting = false;
+	address_space__init(&tracee->space, tracee->process);
+	place_probes(tracee);
+	read_environment(tracee, tracee->space.maps);
+	collector__free(tracee->collector);
+	tracee->collector = collector__new(&tracee->space, tracee->probes, tracee->resolver,
+	                                   tracee->tracer->is_exact);
+}
+
+void tracee__rest(struct tracee *tracee)
+{
+	tracee->is_resting = true;
+	collector__free(tracee->collector);
+	tracee->collector = collector__new_idle(tracee->probes, tracee->resolver);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	g_array_set_size(tracee->survivors, 0);
+	address_space__clear(&tracee->space);
+}
+
+void tracee__note_new_code(struct tracee *tracee)
+{
+	if (!tracee->is_resting)
+		return;
+	probes__note_new_code(tracee->probes);
+	tracee->layout = probes__state(tracee->probes)->layout;
+	resolver__refresh(tracee->resolver);
+	look_at_code(tracee);
+}
+
+void tracee__free(struct tracee *tracee)
+{
+	if (!tracee)
+		return;
+	collector__free(tracee->collector);
+	probes__free(tracee->probes);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	address_space__clear(&tracee->space);
+	g_ptr_array_unref(tracee->memory_copies);
+	g_array_unref(tracee->survivors);
+	resolver__free(tracee->resolver);
+	g_free(tracee);
+}
+
+void tracee__on_memory_copy(const struct tracee *tracee, const struct memory_copy *copy)
+{
+	if (tracee->memory_copies->len >= MOST_MEMORY_COPIES)
+		g_ptr_array_remove_index(tracee->memory_copies, 0);
+	g_ptr_array_add(tracee->memory_copies,
+	                g_memdup2(copy, offsetof(struct memory_copy, data) +
+	                                        MIN(copy->bytes, sizeof(copy->data))));
+}
+
+/* The process may live on and reuse those addresses, so copies serve their own stack only. */
+bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event)
+{
+	if (tracee->tracer->is_totals_only)
+		return false;
+	if (event->family != FAMILY_RARE)
+		return collector__on_stack(tracee->collector, event);
+	ptr_array_for_each (struct memory_copy, copy, tracee->memory_copies)
+		process__keep(tracee->process, copy->address, copy->data,
+		              MIN(copy->bytes, sizeof(copy->data)));
+	collector__on_stack(tracee->collector, event);
+	process__forget_kept(tracee->process);
+	g_ptr_array_set_size(tracee->memory_copies, 0);
+	return false;
+}
+
+static void refresh(struct tracee *tracee)
+{
+	uint32_t layout = probes__state(tracee->probes)->layout;
+
+	if (layout != tracee->layout)
+		resolver__refresh(tracee->resolver);
+	tracee->layout = layout;
+	address_space__refresh(&tracee->space);
+	place_probes(tracee);
+	collector__apply(tracee->collector);
+	read_environment(tracee, tracee->space.maps);
+}
+
+void tracee__follow_loader(struct tracee *tracee)
+{
+	double start_s = now_s(), start_cpu_s;
+
+	if (tracee->layout == probes__state(tracee->probes)->layout ||
+	    start_s < tracee->layout_due_s)
+		return;
+	start_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	refresh(tracee);
+	tracee->layout_due_s =
+		start_s + MIN((clock_s(CLOCK_THREAD_CPUTIME_ID) - start_cpu_s) / LOADER_DUTY, 0.2);
+}
+
+bool tracee__awaits_libraries(struct tracee *tracee, bool may_wait)
+{
+	function_set available;
+
+	tracee->layout_due_s = 0;
+	tracee__follow_loader(tracee);
+	available = probes__available(tracee->probes);
+	may_wait = may_wait && tracee->layout < 2 &&
+	           available & functions__with_action(CALL_LOAD_LIBRARY) &&
+	           !(available & functions__of_family(FAMILY_HEAP));
+	probes__stop_at_load(tracee->probes, may_wait);
+	return may_wait;
+}
+
+unsigned tracee__want(struct tracee *tracee, const bool wanted[ACCOUNTS])
+{
+	bool own[ACCOUNTS];
+
+	for (size_t i = 0; i < ACCOUNTS; i++)
+		own[i] = wanted[gpus__translate(&tracee->gpus, i)];
+	return collector__want(tracee->collector, own);
+}
+
+void tracee__follow_window(struct tracee *tracee, const struct window *window)
+{
+	collector__follow(tracee->collector, window, tracee->survivors);
+}
+
+bool tracee__take_gpu_allocations(struct tracee *tracee)
+{
+	return gpus__take_allocations(&tracee->gpus);
+}
+
+bool tracee__take_failure(struct tracee *tracee, struct failure *failure)
+{
+	if (!gpus__has_failure(&tracee->gpus))
+		return false;
+	event_stream__catch_up(tracee->tracer->events, CATCH_UP_S);
+	return gpus__take_failure(&tracee->gpus, tracee->resolver,
+	                          has(tracee, functions__with_action(CALL_OUT_OF_MEMORY)), failure);
+}
+
+bool tracee__is_dying(const struct tracee *tracee)
+{
+	return probes__state(tracee->probes)->fate.is_dying && !tracee->is_death_taken;
+}
+
+bool tracee__take_death(struct tracee *tracee, struct death *death)
+{
+	const struct fate *fate = &probes__state(tracee->probes)->fate;
+
+	if (!fate->has_ended || tracee->is_death_taken)
+		return false;
+	*death = deaths__of_fate(fate, tracee->process->pid);
+	return tracee->is_death_taken = true;
+}
+
+void tracee__add_death_stack(const struct tracee *tracee, struct death *death)
+{
+	const struct fate *fate = &probes__state(tracee->probes)->fate;
+	uint64_t id = death->refused_bytes ? fate->refused_stack_id : fate->stack_id;
+
+	event_stream__catch_up(tracee->tracer->events, CATCH_UP_S);
+	death->stack = id ? resolver__stack(tracee->resolver, id) : NULL;
+}
+
+struct census *tracee__begin_census(struct tracee *tracee)
+{
+	refresh(tracee);
+	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	tracee->block_checks = survivors__block_checks(tracee->survivors);
+	census__begin(tracee->space.census, tracee->space.maps, tracee->space.pool_bytes,
+	              tracee->block_checks);
+	return tracee->space.census;
+}
+
+bool tracee__continue_census(struct tracee *tracee, double deadline_s)
+{
+	return !tracee->block_checks || census__continue(tracee->space.census, deadline_s);
+}
+
+void tracee__count_drops(const struct tracee *tracee, struct expenses *expenses)
+{
+	for (size_t kind = 0; kind < DROP_KINDS; kind++)
+		expenses->dropped[kind] += probes__dropped(tracee->probes, kind);
+	expenses->lacks_descriptors |= probes__lack_descriptors(tracee->probes);
+}
+
+static const char *blind_spot_of(const struct tracee *tracee)
+{
+	if (tracee->tracer->is_totals_only)
+		return "Reading its code failed time and again, so only its totals are read now.";
+	if (tracee->tracer->is_nvml_hung)
+		return "NVML does not answer, so its GPUs' totals are those from before.";
+	if (!tracee->is_resting && probes__blind_spot(tracee->probes))
+		return probes__blind_spot(tracee->probes);
+	if (tracee->has_unknown_python)
+		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
+		       "frames only.";
+	if (tracee->gpus.is_guessing)
+		return "A thread chose its GPU unseen, so its CUDA calls may be shown "
+		       "under the wrong one.";
+	return NULL;
+}
+
+void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
+                      struct sample *sample)
+{
+	struct tracked_source tracked = {&tracee->space, tracee->probes, tracee->resolver,
+	                                 tracee->collector, own_bytes};
+
+	if (tracee->block_checks && census__is_done(tracee->space.census)) {
+		out->heap = census__counts(tracee->space.census);
+		survivors__check(tracee->survivors, tracee->block_checks, &tracee->space);
+		g_clear_pointer(&tracee->block_checks, g_array_unref);
+	}
+	if (!tracee->is_resting)
+		tracked__to_usages(&tracked, out->tracked);
+	survivors__to_usages(tracee->survivors, out->survivors);
+	gpus__describe(&tracee->gpus, tracee->collector, out, sample);
+	stack_usages__normalize(out->tracked);
+	stack_usages__normalize(out->survivors);
+	out->rank = tracee->rank;
+	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
+	out->blind_spot = names__intern(NULL, blind_spot_of(tracee));
+}
