@@ -236,7 +236,7 @@ while True:
 def test_80_workers_get_a_verdict_within_1024_descriptors(start, children, tmp_path):
     limit = ["prlimit", "--nofile=1024", "setpriv", "--bounding-set=-sys_resource"]
     job = start("/usr/bin/python3", "-c", WORKERS)
-    options = ["--json", "--links", "perf", "--duration", 30, 30]
+    options = ["--json", "--duration", 40, 40]
     result = run_memtrace("-p", job.pid, *options, prefix=limit, cwd=tmp_path)
     report = json.loads(result.stdout.splitlines()[-1])
     assert (report["verdict"], len(report["job"]["pids"])) == ("growing", 81)

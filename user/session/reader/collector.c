@@ -32,7 +32,7 @@ struct collector {
 	struct probes *probes;
 	struct resolver *resolver;
 	struct page_faults *touches;
-	bool is_exact, is_stopped, has_gauge;
+	bool is_exact, is_started, is_stopped, has_gauge;
 	struct lease leases[FAMILIES];
 	/* A hot cudaSetDevice ends CUDA's lease. Its allocations alone still show the bursts. */
 	struct lease cuda_counter;
@@ -82,7 +82,7 @@ void collector__apply(struct collector *collector)
 		     hook = functions__of_family(FAMILY_TENSOR);
 	bool wanted[ACCOUNTS];
 
-	if (collector->is_stopped)
+	if (collector->is_stopped || !collector->is_started)
 		return;
 	for (size_t i = 0; i < ACCOUNTS; i++) {
 		enum family family = account_family(i);
@@ -131,8 +131,17 @@ struct collector *collector__new(struct address_space *space, struct probes *pro
 	 */
 	collector->leases[FAMILY_HEAP].is_held = is_exact;
 	collector->trial_end_s = is_exact ? 0 : -1;
-	collector__apply(collector);
+	if (is_exact)
+		collector__start(collector);
 	return collector;
+}
+
+void collector__start(struct collector *collector)
+{
+	if (collector->is_started)
+		return;
+	collector->is_started = true;
+	collector__apply(collector);
 }
 
 void collector__free(struct collector *collector)
@@ -220,14 +229,14 @@ void collector__recover(struct collector *collector)
 }
 
 static void update_lease(struct collector *collector, enum family family, double earned_s,
-                         double lost_s)
+                         double lost_s, bool may_attach)
 {
 	struct lease *lease = &collector->leases[family];
 	bool was_held = lease->is_held;
 	/* What a window costs is not the lease's to pay. */
 	bool is_saved_up = lease__update(lease, earned_s, was_held ? lost_s : 0);
 
-	if (is_saved_up && collector->phase == PHASE_CLOSED &&
+	if (is_saved_up && may_attach && collector->phase == PHASE_CLOSED &&
 	    (family != FAMILY_HEAP || collector->is_quiet))
 		lease->is_held = true;
 	if (lease->is_held == was_held)
@@ -250,11 +259,11 @@ static void update_cuda_counter(struct collector *collector, double earned_s, do
 		collector__apply(collector);
 }
 
-static void run_trial(struct collector *collector)
+static void run_trial(struct collector *collector, bool may_attach)
 {
 	struct lease *lease = &collector->leases[FAMILY_HEAP];
 
-	if (collector->trial_end_s < 0 && collector->phase == PHASE_CLOSED) {
+	if (collector->trial_end_s < 0 && may_attach && collector->phase == PHASE_CLOSED) {
 		collector->trial_end_s = now_s() + TRIAL_S;
 		lease->left_s = TRIAL_LOST_S;
 		lease->is_held = true;
@@ -278,11 +287,13 @@ static void watch_pools(struct collector *collector)
 	collector->pools_due_s = now_s() + POOL_LOOK_S;
 }
 
-struct costs collector__settle(struct collector *collector, double earned_s)
+struct costs collector__settle(struct collector *collector, double earned_s, bool may_attach)
 {
 	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, counting_s = 0;
 	struct costs costs = {0};
 
+	if (may_attach)
+		collector__start(collector);
 	probes__take_costs(collector->probes, costs_s);
 	for (size_t i = 0; i < function_count; i++) {
 		lost_s[functions[i].family] += costs_s[i];
@@ -298,10 +309,10 @@ struct costs collector__settle(struct collector *collector, double earned_s)
 		else
 			costs.window_s += lost_s[family];
 		if (terms[family].part && !collector->is_exact && !collector->is_stopped)
-			update_lease(collector, family, earned_s, lost_s[family]);
+			update_lease(collector, family, earned_s, lost_s[family], may_attach);
 	}
 	update_cuda_counter(collector, earned_s, counting_s);
-	run_trial(collector);
+	run_trial(collector, may_attach);
 	watch_pools(collector);
 	return costs;
 }
@@ -425,6 +436,11 @@ static void close_window(struct collector *collector, const struct window *windo
 	memset(collector->in_window, 0, sizeof(collector->in_window));
 }
 
+bool collector__is_in_window(const struct collector *collector)
+{
+	return collector->phase != PHASE_CLOSED;
+}
+
 void collector__follow(struct collector *collector, const struct window *window, GArray *survivors)
 {
 	bool is_opening = window->phase == PHASE_WATCH || window->phase == PHASE_RECORD;
@@ -434,6 +450,7 @@ void collector__follow(struct collector *collector, const struct window *window,
 	if (previous == PHASE_CLOSED && !is_opening)
 		return;
 	collector->phase = window->phase;
+	collector->is_started = true;
 	collector->is_window_detached = false;
 	for (size_t i = 0; is_opening && i < ACCOUNTS; i++) {
 		collector->wanted[i] = collector->next_wanted[i];

@@ -15,13 +15,15 @@ struct costs {
 
 struct lease collector__start_lease(enum family family);
 
-/* Attaches the families that may stay on. With is_exact they do, whatever they cost. */
+/* With is_exact, it starts at once, and its families stay on whatever they cost. */
 struct collector *collector__new(struct address_space *space, struct probes *probes,
                                  struct resolver *resolver, bool is_exact);
 /* Detaches everything, and forgets what was collected. The result never attaches anything. */
 struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver);
 void collector__free(struct collector *collector);
 
+/* Attaches the families that may stay on, unless that has been done. */
+void collector__start(struct collector *collector);
 /* Attaches what is missing and detaches what is no longer available. */
 void collector__apply(struct collector *collector);
 /* Detaches for good, which leaves the kernel's totals as they are. */
@@ -39,13 +41,17 @@ double collector__hook_age_s(const struct collector *collector);
 
 /* Returns whether the stack ends a watch, because no window has shown it to be transient. */
 bool collector__on_stack(struct collector *collector, const struct stack_event *event);
-/* Returns the costs since the last call, and detaches the families that no longer fit. */
-struct costs collector__settle(struct collector *collector, double earned_s);
+/*
+ * Returns the costs since the last call, and detaches the families that no longer fit. With
+ * may_attach, it also starts, and attaches those that fit again.
+ */
+struct costs collector__settle(struct collector *collector, double earned_s, bool may_attach);
 /* Leaves a family that share of what it may save up. */
 void collector__trim_savings(struct collector *collector, enum family family, double share);
 
 /* Names the accounts to record in the next window. Returns the families that it needs, as bits. */
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);
 bool collector__can_watch(const struct collector *collector);
+bool collector__is_in_window(const struct collector *collector);
 /* Follows the window into its new phase. As it closes, what outlived it is added to survivors. */
 void collector__follow(struct collector *collector, const struct window *window, GArray *survivors);

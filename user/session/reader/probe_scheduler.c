@@ -18,6 +18,13 @@
 /* It leaves this much of the reserve to the windows. */
 #define KEPT_FROM_GAUGE_S 0.75
 
+/*
+ * A link takes some 10 ms to open, so a job of many processes gets its probes in turns of this
+ * length. A window goes ahead without the processes that it has not reached in time.
+ */
+#define ATTACH_TURN_S 0.05
+#define WINDOW_TURN_S 0.4
+
 struct probe_scheduler {
 	const struct tracer *tracer;
 	const struct process_tree *tree;
@@ -29,8 +36,9 @@ struct probe_scheduler {
 	struct lease pools[FAMILIES], gauge;
 	bool is_steady, is_urgent, is_hurried, wants_copies, saw_new_stack;
 	enum need need;
+	size_t first_in_window;  /* the first process that the last window did not reach */
 	unsigned tried_families; /* those that the last analysis needed */
-	double rise_due_s;
+	double rise_due_s, attach_due_s;
 	int64_t polled_bytes, polls; /* summed since the last sample */
 	double unsettled_s;          /* lost to readings */
 	struct expenses expenses;
@@ -145,19 +153,25 @@ static void update_pool(struct probe_scheduler *scheduler, enum family family, d
 }
 
 /* Processes that are slowed at the same time wait for each other once, and not in turn. */
-static struct costs take_costs(const struct probe_scheduler *scheduler, double earned_s)
+static struct costs take_costs(struct probe_scheduler *scheduler, double earned_s)
 {
+	double start_s = now_s(),
+	       turn_end_s = start_s >= scheduler->attach_due_s ? start_s + ATTACH_TURN_S : 0;
 	struct costs all = {0};
 
 	ptr_array_for_each (struct tracee, tracee, scheduler->tracees) {
-		struct costs own = collector__settle(tracee__collector(tracee),
-		                                     earned_s / scheduler->tracees->len);
+		struct costs own =
+			collector__settle(tracee__collector(tracee),
+		                          earned_s / scheduler->tracees->len, now_s() < turn_end_s);
 
 		for (enum family family = 0; family < FAMILIES; family++)
 			all.lasting_s[family] += own.lasting_s[family];
 		all.window_s = fmax(all.window_s, own.window_s);
 		all.gauge_s = fmax(all.gauge_s, own.gauge_s);
 	}
+	/* Samples get as much time as a full turn has taken. */
+	if (turn_end_s && now_s() >= turn_end_s)
+		scheduler->attach_due_s = 2 * now_s() - start_s;
 	return all;
 }
 
@@ -203,9 +217,20 @@ static void watch_for_rises(struct probe_scheduler *scheduler, double now, doubl
 
 static void enter_phase(struct probe_scheduler *scheduler, enum phase phase)
 {
+	const GPtrArray *tracees = scheduler->tracees;
+	size_t first = scheduler->first_in_window;
+	double turn_end_s = now_s() + WINDOW_TURN_S;
+
 	scheduler->window.phase = phase;
-	ptr_array_for_each (struct tracee, tracee, scheduler->tracees)
-		tracee__follow_window(tracee, &scheduler->window);
+	for (size_t i = 0; i < tracees->len; i++) {
+		size_t index = (first + i) % tracees->len;
+
+		if (now_s() < turn_end_s ||
+		    collector__is_in_window(tracee__collector(tracees->pdata[index])))
+			tracee__follow_window(tracees->pdata[index], &scheduler->window);
+		else if (scheduler->first_in_window == first && phase == PHASE_RECORD)
+			scheduler->first_in_window = index;
+	}
 }
 
 /*

@@ -227,6 +227,7 @@ bool tracee__awaits_libraries(struct tracee *tracee, bool may_wait)
 {
 	function_set available;
 
+	collector__start(tracee->collector);
 	tracee->layout_due_s = 0;
 	tracee__follow_loader(tracee);
 	available = probes__available(tracee->probes);
