@@ -54,7 +54,7 @@ spec:
             requests:
               cpu: 50m
               memory: 160Mi
-            # No limit on CPU: throttled in mid-window, the agent would keep a job slow.
+            # No limit on CPU: throttled as a whole, the agent could not take hot probes off.
             limits:
               memory: 1Gi
           securityContext:
