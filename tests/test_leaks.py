@@ -82,3 +82,27 @@ def test_time_to_a_cgroup_limit(start, trace, limited):
     report = tracer.final()
     assert report["ending"] == "exited"
     check_leak(report, 6e6)
+
+
+def test_a_stopped_job_is_not_called_steady(start, trace):
+    target = start(LEAKER, 10000, 100)
+    target.process.send_signal(signal.SIGSTOP)
+    tracer = trace(target, "--fail-on-growth", "10MB/min")
+    tracer.until(lambda r: r["elapsed_s"] > 22)
+    tracer.process.send_signal(signal.SIGINT)
+    assert "not running" in tracer.until(lambda r: r["final"])["waiting_for"]
+    assert {report["verdict"] for report in tracer.reports} == {"undecided"}
+    assert tracer.process.wait(PATIENCE_S) == 4
+
+
+def test_a_leak_fails_the_test_although_memtrace_was_paused(start, trace):
+    tracer = trace(start(LEAKER, 10000, 100), "--fail-on-growth", "10MB/min")
+    tracer.until(lambda r: r["elapsed_s"] > 4)
+    tracer.process.send_signal(signal.SIGSTOP)
+    time.sleep(12)
+    tracer.process.send_signal(signal.SIGCONT)
+    tracer.until(lambda r: r["elapsed_s"] > 24)
+    tracer.process.send_signal(signal.SIGINT)
+    assert any("a gap of" in note for note in tracer.until(lambda r: r["final"])["notes"])
+    assert "steady" not in {report["verdict"] for report in tracer.reports}
+    assert tracer.process.wait(PATIENCE_S) == 3

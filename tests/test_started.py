@@ -7,7 +7,7 @@ import signal
 import sys
 
 import pytest
-from harness import MEMTRACE, PROGRAMS, Child, run_memtrace
+from harness import MEMTRACE, PROGRAMS, ROOT, Child, run_memtrace
 
 LEAK_AND_EXIT = """\
 import time
@@ -16,7 +16,15 @@ for step in range(1300):
     kept.append(bytearray(10_000))
     time.sleep(0.01)
 """
-WARM_UP_ONLY = LEAK_AND_EXIT.replace("1300", "900") + "time.sleep(25)"
+# By the clock, so that a busy machine does not stretch the leak past the warm-up.
+WARM_UP_ONLY = """\
+import time
+kept, end = [], time.monotonic() + 8
+while time.monotonic() < end:
+    kept.append(bytearray(20_000))
+    time.sleep(0.01)
+time.sleep(26)
+"""
 pytestmark = pytest.mark.usefixtures("children")
 
 
@@ -26,6 +34,7 @@ pytestmark = pytest.mark.usefixtures("children")
         (["--fail-on-growth", "10MB/min"], [sys.executable, "-c", LEAK_AND_EXIT], 3),
         (["--fail-on-growth", "1 GiB/min"], [sys.executable, "-c", LEAK_AND_EXIT], 0),
         (["--fail-on-growth", "0", "--warm-up", "11s"], [sys.executable, "-c", WARM_UP_ONLY], 0),
+        (["--fail-on-growth", "10MB/min"], [sys.executable, "-c", WARM_UP_ONLY], 4),
         (["--fail-on-growth", "0"], ["true"], 4),
         (["--fail-on-growth", "0"], ["sh", "-c", "exit 7"], 7),
         (["--fail-on-growth", "0"], ["false"], 1),
@@ -42,6 +51,32 @@ def test_exit_status(tmp_path, options, command, status):
     result = run_memtrace(*options, "--", *command, cwd=tmp_path)
     assert result.returncode == status, result.stderr
     assert not (tmp_path / "ran").exists()
+
+
+def test_imports_are_start_up_and_not_growth(tmp_path):
+    job = ROOT / "tests/workloads/healthy_lightning.py"
+    command = [
+        MEMTRACE,
+        "--json",
+        "--report-file",
+        "/dev/fd/3",
+        "0.5",
+        "--",
+        sys.executable,
+        "-B",
+        job,
+    ]
+    child = Child(["sh", "-c", '"$@" 3>&1 >/dev/null 2>&1', "sh", *command], cwd=tmp_path)
+    try:
+        reports = [json.loads(child.read())]
+        while reports[-1]["verdict"] == "undecided":
+            reports.append(json.loads(child.read()))
+    finally:
+        child.kill()
+    assert "starting up" in reports[0]["waiting_for"]
+    assert reports[-1]["verdict"] == "steady"
+    assert any("were start-up" in note for note in reports[-1]["notes"])
+    assert not any(report["resources"][0]["seconds_to_limit"] for report in reports)
 
 
 @pytest.mark.core

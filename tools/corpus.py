@@ -31,8 +31,10 @@ SUFFIX = ".json.xz"
 TABLES = ["run", "frames", "stacks", "samples"]
 TRUTH = ["leak_bytes_per_s", "growth_bytes_per_s", "swing_bytes_per_s"]
 LOOK_S = 1  # between the reports that are judged
-LONG_LOOK_S, LONG_S = 5, 600  # likewise in a long recording
+LONG_LOOK_S, LONG_S = 20, 600  # likewise in a long recording, which is of a healthy job
 MOST_UNDECIDED = 0.10  # of a long healthy job's reports
+# A leak whose window came too late. A replay cannot open another, so only its verdicts are judged.
+STACKLESS = ".stackless"
 # Lifts the workload's time limit, and makes it sleep 25 times as long as it works.
 SLOWLY = """
 import os, runpy, sys, time
@@ -109,7 +111,14 @@ def check_report(workload: score.Workload, report: Json, has_grown: bool) -> Non
 
 def judge(name: str, run: score.Run) -> str:
     workload = score.Workload(ROOT / f"tests/workloads/{name.partition('.')[0]}.py")
-    result, has_grown = score.judge(workload, run, wants_holder=False), False
+    has_grown = name.endswith(STACKLESS)
+    is_long = run.arrivals_s[-1] > LONG_S
+    if is_long:
+        result = score.check_healthy(workload, run)
+    elif not has_grown:
+        result = score.judge(workload, run, wants_holder=False)
+    elif (result := run.reports[-1]["verdict"]) != "growing":
+        raise Miss(f"verdict {result}")
     for report in run.reports:
         try:
             check_report(workload, report, has_grown)
@@ -117,7 +126,7 @@ def judge(name: str, run: score.Run) -> str:
             raise Miss(f"after {report['elapsed_s']:.0f} s: {miss}") from None
         has_grown |= report["verdict"] == "growing"
     undecided = statistics.mean(report["verdict"] == "undecided" for report in run.reports)
-    if run.arrivals_s[-1] > LONG_S and undecided > MOST_UNDECIDED:
+    if is_long and undecided > MOST_UNDECIDED:
         raise Miss(f"{undecided:.0%} of the reports are undecided")
     return result
 

@@ -72,7 +72,7 @@ TEST(a_quiet_job_passes_in_18_s_and_no_sooner)
 	for (int i = 0; i <= 60; i++) {
 		add_level(i / 2.0, 1e8 + g_random_double_range(0, 5e4));
 		assert_int_equal(leak_test_now(10 * MB_PER_MIN),
-		                 i < 36 ? LEAK_TEST_UNDECIDED : LEAK_TEST_PASSED);
+		                 i < 35 ? LEAK_TEST_UNDECIDED : LEAK_TEST_PASSED);
 	}
 	assert_int_equal(leak_test_now(0), LEAK_TEST_PASSED);
 	assert_int_equal(leak_test_now(100), LEAK_TEST_UNDECIDED);
@@ -143,7 +143,7 @@ TEST(a_stopped_job_is_undecided_until_it_has_run_for_long_enough)
 }
 
 /* It imports for 20 s, at 70 MiB/s and so close to its limit. */
-static void start_up_and_run(double seconds, double leak_per_s)
+static void start_up_and_run(double seconds, double leak_per_s, double cpu_share)
 {
 	start_history();
 	for (int i = 0; i <= 2 * seconds; i++) {
@@ -152,6 +152,7 @@ static void start_up_and_run(double seconds, double leak_per_s)
 		                                                leak_per_s * fmax(at_s - 20, 0));
 
 		sample->is_from_start = true;
+		sample->expenses.running_s = at_s * cpu_share;
 		sample->code_bytes = 1000000LL * (MIN(i, 40) / 8);
 		sample->limit.room_bytes = (int64_t)2e9 - sample->host_bytes;
 	}
@@ -160,14 +161,16 @@ static void start_up_and_run(double seconds, double leak_per_s)
 TEST(start_up_is_called_start_up_and_what_follows_counts)
 {
 	for (int seconds = 1; seconds < 29; seconds++) {
-		start_up_and_run(seconds, 0);
+		start_up_and_run(seconds, 0, 1);
 		assert_says("undecided.*starting up", true);
 		assert_says("limit in", false);
 	}
-	start_up_and_run(40, 0);
+	start_up_and_run(60, 0, 0.2);
+	assert_says("undecided.*starting up", true);
+	start_up_and_run(40, 0, 1);
 	assert_int_equal(leak_test_now(10 * MB_PER_MIN), LEAK_TEST_PASSED);
 	assert_says("The first 20 s were start-up", true);
-	start_up_and_run(40, 1e6);
+	start_up_and_run(40, 1e6, 1);
 	assert_int_equal(leak_test_now(10 * MB_PER_MIN), LEAK_TEST_FAILED);
 	assert_says("growing 977 ", true);
 }

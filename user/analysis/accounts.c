@@ -131,6 +131,13 @@ static void add_leaf(struct builder *builder, struct leaf leaf, const GArray *se
 	g_array_append_val(builder->tree.leaves, leaf);
 }
 
+/* A large gain is worth a window and a wait, even before it is even enough to be called a rise. */
+static bool is_suspected(const struct trend *trend)
+{
+	return trend->is_rising || (trend__may_rise(trend) &&
+	                            trend->bytes_per_s * trend->span_s > LEAST_RESIDENT_RISE_BYTES);
+}
+
 static void add_if_rising(struct builder *builder, const struct leaf_spec *spec,
                           const struct quantity *quantity)
 {
@@ -141,7 +148,7 @@ static void add_if_rising(struct builder *builder, const struct leaf_spec *spec,
 	                             ? estimate_resident(builder, series)
 	                             : estimate(builder, series, spec->resolution_bytes);
 
-	if (trend.is_rising)
+	if (is_suspected(&trend))
 		add_leaf(builder,
 		         (struct leaf){spec->kind, spec->evidence, *quantity, trend,
 		                       .is_suspected = true, .is_sure = trend.is_sure},
@@ -159,7 +166,7 @@ static bool add_class(struct builder *builder, uint32_t size_class)
 	/* Whether it is fast enough to matter is asked of the band's classes together. */
 	opts.least_bytes_per_s = 0;
 	leaf.trend = trend__estimate(series, &opts);
-	if (leaf.trend.is_rising) {
+	if (is_suspected(&leaf.trend)) {
 		add_leaf(builder, leaf, series, false);
 		return true;
 	}
@@ -190,7 +197,7 @@ static void add_band(struct builder *builder, int band, const bool has_changed[S
 	for (size_t i = first; i < leaves->len; i++) {
 		struct leaf *leaf = &g_array_index(leaves, struct leaf, i);
 
-		leaf->is_suspected = net.is_rising;
+		leaf->is_suspected = is_suspected(&net);
 		leaf->is_sure = net.is_sure && leaf->trend.is_sure;
 		leaf->trend.levels_off = net.levels_off;
 	}
@@ -323,21 +330,16 @@ static void follow_largest_leaf(struct builder *builder, const GArray *series)
 static bool may_be_higher_peaks(const struct builder *builder)
 {
 	const struct trend *total = &builder->tree.total;
+	g_autoptr(GArray) heap =
+		timeline__sum(builder->timeline, &(struct quantity){.account = ACCOUNT_HEAP});
+	g_autoptr(GArray) free_chunks = timeline__sum(
+		builder->timeline, &(struct quantity){.account = ACCOUNT_FREE_CHUNKS});
 
-	if (total->span_s > SETTLED_S || builder->urgency->is_near_limit ||
-	    builder->urgency->has_run_out)
-		return false;
-	array_for_each (struct leaf, leaf, builder->tree.leaves) {
-		g_autoptr(GArray) free = NULL;
-
-		if (leaf->kind != KIND_RETAINED || leaf->trend.bytes_per_s < total->bytes_per_s / 2)
-			continue;
-		free = timeline__sum(builder->timeline,
-		                     &(struct quantity){.account = ACCOUNT_FREE_CHUNKS});
-		return total->bytes_per_s * total->span_s <
-		       GROWTH_NOISES * trend__deepest_fall_bytes(free);
-	}
-	return false;
+	return total->span_s < SETTLED_S && !builder->urgency->is_near_limit &&
+	       !builder->urgency->has_run_out &&
+	       trend__over(heap, total->span_s, 0).bytes_per_s > total->bytes_per_s / 2 &&
+	       total->bytes_per_s * total->span_s <
+	               GROWTH_NOISES * trend__deepest_fall_bytes(free_chunks);
 }
 
 static void clear_leaf(void *leaf)

@@ -5,20 +5,24 @@
 #include "analysis/constants.h"
 
 /*
- * A command is starting up while it loads code. That is over once it has loaded none for as long as
- * growth takes to show. Returns the sample with which the job proper begins.
+ * A command is starting up until it has run for as long as growth takes to show without loading
+ * code. Its waits for a CPU do not count, or a busy machine would end the start-up halfway.
  */
+static bool has_started_up(const struct sample *sample, const struct sample *last_load)
+{
+	return !sample->is_from_start || sample->at_s > SETTLED_S ||
+	       sample->expenses.running_s >= last_load->expenses.running_s + GROWTH_SPAN_S;
+}
+
+/* Returns the sample with the start-up's last load. */
 static size_t end_of_start_up(const struct sample *const *samples, size_t count)
 {
 	size_t end = 0;
 
-	for (size_t i = 1; i < count && samples[i]->is_from_start; i++) {
-		if (samples[i]->at_s > SETTLED_S ||
-		    samples[i - 1]->at_s > samples[end]->at_s + GROWTH_SPAN_S)
-			break;
-		if (samples[i]->code_bytes > samples[i - 1]->code_bytes)
+	/* Only a new high counts, so that the workers of each epoch do not prolong it. */
+	for (size_t i = 1; i < count && !has_started_up(samples[i - 1], samples[end]); i++)
+		if (samples[i]->code_bytes > samples[end]->code_bytes)
 			end = i;
-	}
 	return end;
 }
 
@@ -49,6 +53,9 @@ static void measure_coverage(struct timeline *timeline)
 			timeline->gap_start_s = before->at_s;
 		}
 	}
+	/* The first sample stands for an interval too, so that a trace of 18 s counts as one. */
+	timeline->watched_s +=
+		timeline->count > 1 ? timeline->watched_s / (double)(timeline->count - 1) : 0;
 }
 
 static void clear_process(void *process)
@@ -102,8 +109,7 @@ void timeline__init(struct timeline *timeline, const GPtrArray *history, bool ha
 	const struct sample *const *samples = (const struct sample *const *)history->pdata;
 	const struct sample *latest = samples[history->len - 1];
 	size_t first = end_of_start_up(samples, history->len);
-	bool is_starting_up = latest->is_from_start &&
-	                      latest->at_s < (first ? samples[first]->at_s : 0) + GROWTH_SPAN_S;
+	bool is_starting_up = !has_started_up(latest, samples[first]);
 
 	first = is_starting_up && has_run_out ? 0 : first;
 	*timeline = (struct timeline){
@@ -152,8 +158,12 @@ GArray *timeline__used(const struct timeline *timeline, int gpu)
 	for (size_t i = 0; i < timeline->count; i++) {
 		const struct sample *sample = timeline->samples[i];
 		const struct gpu_sample *device = sample__gpu(sample, gpu);
-		/* Large temporaries make a single reading far noisier than the mean of many. */
-		const struct reading *mean = readings__find(sample->readings, ACCOUNT_ANONYMOUS);
+		/* The mean since the last sample is far less noisy, but after a gap it is out of
+		 * date. */
+		const struct reading *mean =
+			i && is_gap_before(timeline, i)
+				? NULL
+				: readings__find(sample->readings, ACCOUNT_ANONYMOUS);
 
 		if (device)
 			add_point(points, sample, (double)device->used_bytes);

@@ -238,6 +238,11 @@ static struct horizon measure(const GArray *series, double span_s, double resolu
 	return horizon;
 }
 
+static bool has_enough_points(const struct horizon *horizon, const struct trend_opts *opts)
+{
+	return horizon->point_count >= (opts->is_hurried ? FEWEST_FLOORS : LEAST_POINTS);
+}
+
 /* Longest first. Returns how many have enough points. */
 static size_t measure_all(const GArray *series, const struct trend_opts *opts,
                           struct horizon horizons[MOST_HORIZONS])
@@ -248,7 +253,9 @@ static size_t measure_all(const GArray *series, const struct trend_opts *opts,
 
 	do {
 		horizons[count] = measure(series, span_s, opts->resolution_bytes, &fall_bytes);
-		if (horizons[count].point_count < (opts->is_hurried ? FEWEST_FLOORS : LEAST_POINTS))
+		/* With few points in all, a rise can be suspected, but not be sure. */
+		if (count ? !has_enough_points(&horizons[count], opts)
+		          : series->len <= FEWEST_FLOORS && !has_enough_points(horizons, opts))
 			break;
 		span_s /= M_SQRT2;
 	} while (++count < MOST_HORIZONS && span_s >= shortest_s);
@@ -265,10 +272,10 @@ static double slope_between(const struct point *a, const struct point *b)
 	return b->at_s > a->at_s ? (b->bytes - a->bytes) / (b->at_s - a->at_s) : 0;
 }
 
-/* Every two blocks have gained at least half their share, which no single step does. */
+/* Any half of the horizon has gained at least half its share. */
 static bool is_even(const struct horizon *horizon)
 {
-	size_t stride = horizon->floor_count > FEWEST_FLOORS + 1 ? 2 : 1;
+	size_t stride = horizon->floor_count / 2;
 
 	for (size_t i = 0; i + stride < horizon->floor_count; i++)
 		if (slope_between(&horizon->floors[i], &horizon->floors[i + stride]) <
@@ -378,8 +385,11 @@ static double remaining_bytes(const struct horizon *horizon)
 	       exp(-(floors[0].at_s + horizon->span_s - last[-1].at_s) / decay_s);
 }
 
-/* Steps of more than step_bytes that were never taken back, from the latest to the earliest. */
-static bool is_stepping(const GArray *series, double step_bytes)
+/*
+ * Looks back for two steps of more than step_bytes that were never taken back, and after which the
+ * next one is not overdue. Returns the age of the earlier one, or 0.
+ */
+static double stepping_s(const GArray *series, double step_bytes)
 {
 	const struct point *points = points_of(series);
 	double level = points[series->len - 1].bytes, latest_s = NAN, later_s = NAN;
@@ -389,11 +399,20 @@ static bool is_stepping(const GArray *series, double step_bytes)
 			continue;
 		level = points[i].bytes;
 		if (PATIENCE * (later_s - points[i].at_s) > end_s(series) - latest_s)
-			return true;
+			return end_s(series) - points[i].at_s;
 		later_s = points[i].at_s;
 		latest_s = fmax(latest_s, later_s);
 	}
-	return false;
+	return 0;
+}
+
+/* Between two steps a short horizon is flat and tight, and says nothing about the rate. */
+static const struct horizon *covering_steps(const struct horizon *horizons,
+                                            const struct horizon *best, double steps_s)
+{
+	while (best > horizons && best->span_s < 2 * steps_s)
+		best--;
+	return best;
 }
 
 static struct trend trend_of(const GArray *series, const struct horizon *horizon)
@@ -417,30 +436,36 @@ struct trend trend__over(const GArray *points, double span_s, double resolution_
 	return trend_of(points, &horizon);
 }
 
+static struct trend without_interval(struct trend trend)
+{
+	trend.low_bytes_per_s = -INFINITY;
+	trend.high_bytes_per_s = INFINITY;
+	return trend;
+}
+
 struct trend trend__estimate(const GArray *points, const struct trend_opts *opts)
 {
 	struct horizon horizons[MOST_HORIZONS];
 	size_t count = points->len ? measure_all(points, opts, horizons) : 0;
 	const struct horizon *rising = best_rising(points, horizons, count, opts), *best;
 	struct trend trend;
+	double steps_s;
 
-	if (!count) {
-		trend = trend__over(points, INFINITY, opts->resolution_bytes);
-		trend.low_bytes_per_s = -INFINITY;
-		trend.high_bytes_per_s = INFINITY;
-		return trend;
-	}
-	best = rising ?: best_current(horizons, count, opts);
+	if (!count)
+		return without_interval(trend__over(points, INFINITY, opts->resolution_bytes));
+	steps_s = stepping_s(points, fmax(opts->least_rise_bytes, opts->resolution_bytes) +
+	                                     GROWTH_NOISES * second_deepest_fall(points, 0));
+	best = rising ?: covering_steps(horizons, best_current(horizons, count, opts), steps_s);
 	trend = trend_of(points, best);
 	trend.is_rising = rising;
-	trend.is_sure = rising && rising->span_s >= opts->sure_span_s;
-	trend.is_stepping =
-		is_stepping(points, fmax(opts->least_rise_bytes, opts->resolution_bytes) +
-	                                    GROWTH_NOISES * second_deepest_fall(points, 0));
+	trend.is_stepping = steps_s > 0;
 	for (size_t i = best - horizons + 1; i-- && !trend.levels_off;) {
 		trend.remaining_bytes = remaining_bytes(&horizons[i]);
 		trend.levels_off = trend.remaining_bytes >= 0;
 	}
+	if (!has_enough_points(best, opts))
+		return without_interval(trend);
+	trend.is_sure = rising && rising->span_s >= opts->sure_span_s;
 	return trend;
 }
 

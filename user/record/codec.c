@@ -53,7 +53,8 @@ static const struct field sample_fields[] = {
 	ADDED(is_stopped, TYPE_BOOL, 1), ADDED(is_from_start, TYPE_BOOL, 1),
 	ADDED(lazy_free_bytes, TYPE_INT64, MOST_BYTES), ADDED(expenses.lacks_descriptors, TYPE_BOOL, 1),
 	ADDED(expenses.reader_restarts, TYPE_INT32, INT32_MAX),
-	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX), END};
+	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX),
+	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), END};
 #undef OWNER
 #define OWNER failure
 static const struct field failure_fields[] = {

@@ -27,6 +27,7 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 	sample->name = last->name;
 	sample->host_bytes = last->host_bytes;
 	sample->lazy_free_bytes = last->lazy_free_bytes;
+	sample->code_bytes = last->code_bytes;
 	sample->limit = last->limit;
 	sample->charges = last->charges;
 	sample->tmpfs_limit = last->tmpfs_limit;

@@ -372,6 +372,7 @@ void job_totals__fill(struct job_totals *totals, const struct cpu_limits *cpu_li
 	ptr_array_for_each (struct process_totals, own, totals->processes) {
 		sample->host_bytes += own_bytes_of(own);
 		sample->lazy_free_bytes += lazy_free_bytes_of(own);
+		sample->code_bytes += own->counters.code_bytes;
 		g_hash_table_insert(own_bytes, GINT_TO_POINTER(own->of->process->pid),
 		                    GSIZE_TO_POINTER(MAX(own_bytes_of(own), 0)));
 	}
