@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import pytest
-from fleet import matching
+from fleet import FINDING, matching
 from harness import (
     JOBS,
     MEMTRACE,
@@ -84,6 +84,15 @@ def test_a_users_reader_never_gets_the_memory_of_roots_child(start, trace):
     assert [name for name in open_files(reader) if name.endswith("/mem")] == [
         f"/proc/{job.pid}/mem"
     ]
+
+
+def test_a_proc_that_hides_other_users(agent, cgroup, start):
+    script = 'mount -t proc -o hidepid=2,gid=4444 proc /proc && exec "$@"'
+    node = agent(*matching("leaker, sh"), prefix=["unshare", "-m", "sh", "-c", script, "sh"])
+    start(*cgroup.prefix, *NOBODY, "/bin/sh", "-c", "echo READY; read line", cwd="/")
+    start(*cgroup.prefix, LEAKER, 1 << 20, 3)
+    assert node.sample("memtrace_memory_used_bytes", user="nobody").value > 0
+    node.sample(FINDING, user="root", function="leak")
 
 
 KEEPER = """\

@@ -316,6 +316,8 @@ static int start_as_root(struct agent *agent, struct error *error)
 	if (err)
 		return err;
 	agent->own = identity__read(self);
+	credentials__add_proc_group(&self->credentials);
+	credentials__become(&self->credentials);
 	process__free(self);
 	if (!credentials__drop_capabilities(0))
 		return error__set(error, errno, "Allow the capset system call.",

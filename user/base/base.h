@@ -45,6 +45,9 @@ static inline void close_fd(const int *fd)
 
 #define auto_close __attribute__((cleanup(close_fd)))
 
+/* Holds the mutex until the end of the block. */
+#define auto_lock(mutex) G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(mutex)
+
 static inline double clock_s(clockid_t clock)
 {
 	struct timespec now;

@@ -60,7 +60,7 @@ static bool receive_part(struct channel *channel, void *out, size_t bytes, bool 
 {
 	struct msghdr packet = {.msg_iov = &(struct iovec){out, bytes}, .msg_iovlen = 1};
 	struct message *message = &channel->message;
-	union fd_buffer fds;
+	union fd_buffer fds = {.room = {0}};
 	ssize_t got;
 
 	if (channel->takes_fds && !channel->received_bytes) {

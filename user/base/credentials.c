@@ -2,6 +2,7 @@
 
 #include <grp.h>
 #include <linux/capability.h>
+#include <mntent.h>
 #include <string.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -38,6 +39,24 @@ struct credentials credentials__parse(const char *status)
 void credentials__clear(struct credentials *credentials)
 {
 	g_clear_pointer(&credentials->groups, g_array_unref);
+}
+
+void credentials__add_proc_group(struct credentials *credentials)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	const struct mntent *mount;
+	gid_t group = 0;
+
+	while (mounts && (mount = getmntent(mounts))) {
+		const char *option = hasmntopt(mount, "hidepid") ? hasmntopt(mount, "gid") : NULL;
+
+		if (!strcmp(mount->mnt_dir, "/proc"))
+			group = option ? g_ascii_strtoull(option + strlen("gid="), NULL, 10) : 0;
+	}
+	if (mounts)
+		endmntent(mounts);
+	if (group)
+		g_array_append_val(credentials->groups, group);
 }
 
 static GArray *own_groups(void)

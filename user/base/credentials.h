@@ -15,6 +15,12 @@ struct credentials {
 struct credentials credentials__parse(const char *status);
 void credentials__clear(struct credentials *credentials);
 
+/*
+ * Where /proc hides other users' processes (hidepid), adds the group that may see them, since the
+ * capabilities that did so are about to go. Root's own group is never added.
+ */
+void credentials__add_proc_group(struct credentials *credentials);
+
 /* For good. Returns false, with errno set, if that is not allowed. */
 bool credentials__become(const struct credentials *credentials);
 /*

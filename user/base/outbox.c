@@ -108,7 +108,7 @@ void outbox__free(struct outbox *outbox)
 
 bool outbox__send(struct outbox *outbox, char *text, bool is_urgent)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&outbox->lock);
+	auto_lock(&outbox->lock);
 
 	if (!is_urgent && outbox->waiting_bytes > outbox->backlog_bytes) {
 		outbox->state.dropped++;
@@ -124,7 +124,7 @@ bool outbox__send(struct outbox *outbox, char *text, bool is_urgent)
 
 struct outbox_state outbox__state(struct outbox *outbox)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&outbox->lock);
+	auto_lock(&outbox->lock);
 
 	return outbox->state;
 }

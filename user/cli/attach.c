@@ -214,8 +214,11 @@ static int prepare(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
 	struct process *root = NULL;
-	int err = open_target(session, &root, error) ?: start_helpers(session, root, error);
+	int err = open_target(session, &root, error);
 
+	if (!root)
+		return err ?: -ESRCH;
+	err = err ?: start_helpers(session, root, error);
 	err = err ?: give_up_privileges(session, error);
 	if (!err) {
 		session->recorder.output = session->output =

@@ -94,7 +94,7 @@ static bool is_front_stopped(const struct job_links *links)
 static bool watch_once(struct job_links *links)
 {
 	bool is_paused = is_front_stopped(links);
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&links->lock);
+	auto_lock(&links->lock);
 	double now = now_s(), cost_s;
 
 	links->renewal.is_paused = is_paused;
@@ -171,7 +171,7 @@ int job_links__open(struct job_links *links, const struct process *process, int 
                     const GArray *sites)
 {
 	struct job_link opened = {.slot = slot, .rows = sites->len ? 0 : FUNCTION_BIT(ROW_FAULT)};
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&links->lock);
+	auto_lock(&links->lock);
 	int err;
 
 	if (links->is_finished || is_short_of_files())
@@ -199,7 +199,7 @@ int job_links__open(struct job_links *links, const struct process *process, int 
 
 static void close_matching(struct job_links *links, int id, int slot)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&links->lock);
+	auto_lock(&links->lock);
 
 	for (size_t i = links->open->len; i--;) {
 		const struct job_link *link = &g_array_index(links->open, struct job_link, i);
@@ -221,7 +221,7 @@ void job_links__close_slot(struct job_links *links, int slot)
 
 struct renewal job_links__renew(struct job_links *links)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&links->lock);
+	auto_lock(&links->lock);
 
 	links->renewed_s = now_s();
 	links->renewal.shared = links->open->len ? slots__shared_functions(slots_of(links)) : 0;

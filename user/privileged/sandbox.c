@@ -27,7 +27,10 @@ static G_GNUC_NORETURN void run_reader(const struct prober_opts *prober, int pro
 	child__begin("memtrace-reader", fds, G_N_ELEMENTS(fds));
 	sandbox.prober = prober_client__new(prober_fd, prober->mirror);
 	sandbox.pid = prober->scope.pid;
-	if (prober_client__greet(sandbox.prober, &user) || !confinement__enter(&user))
+	if (prober_client__greet(sandbox.prober, &user))
+		_exit(1);
+	credentials__add_proc_group(&user);
+	if (!confinement__enter(&user))
 		_exit(1);
 	read(&sandbox);
 	_exit(0);

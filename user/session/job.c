@@ -48,7 +48,6 @@ struct job *job__new(const struct process *root, const struct job_opts *opts)
 		.ration = {opts->budget, 0, 1, 1},
 		.scope = {root->pid, root->started_ticks, opts->audience, 0},
 		.id = ++jobs,
-		.pidfd = (int)syscall(SYS_pidfd_open, root->pid, 0),
 		.started_s = now_s(),
 		.first_name = process__name(root),
 		.first_bytes = proc_counters__read(root).anonymous_bytes,
@@ -57,7 +56,8 @@ struct job *job__new(const struct process *root, const struct job_opts *opts)
 		.history = history__new(),
 		.idle_policy.is_resting = opts->may_rest,
 	};
-	job->has_ended = !process__is_alive(root);
+	job->pidfd = (int)syscall(SYS_pidfd_open, root->pid, 0);
+	job->has_ended = job->pidfd < 0 && errno == ESRCH;
 	return job;
 }
 

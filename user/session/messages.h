@@ -38,13 +38,14 @@ struct guidance {
 	struct stack_request requests[];
 };
 
-/* All but the last carry a struct reader_status and then a sample, as record/wire.h encodes it. */
+/* The first four carry a struct reader_status and then a sample, as record/wire.h encodes it. */
 enum reader_message {
 	READER_SAMPLE,
 	READER_SAMPLE_AFTER_DEATH, /* of a worker, so its totals are no longer the job's */
 	READER_LAST_SAMPLE,
 	READER_SAMPLE_AFTER_END, /* of the main process */
 	READER_LIBRARIES_PROBED, /* a byte: whether the command will stop at its next library */
+	READER_ALIVE,            /* when it has had no sample to send for a while */
 };
 
 struct reader_status {

@@ -8,7 +8,7 @@
 
 #include "record/wire.h"
 
-/* A reader hangs if no sample comes for this long. Each that hangs doubles it for the next. */
+/* A reader hangs if it sends nothing for this long. Each that hangs doubles it for the next. */
 #define PATIENCE_S 15.0
 /* A job at rest has up to 20 s between its samples. */
 #define RESTING_PATIENCE_S 45.0
@@ -231,9 +231,13 @@ struct reader_news reader_client__work(struct reader_client *client)
 		return (struct reader_news){0};
 	}
 	message = channel__receive(&client->channel, false);
-	if (message)
-		return message->kind == READER_LIBRARIES_PROBED ? (struct reader_news){0}
-		                                                : take_sample(client, message);
+	if (message && message->kind < READER_LIBRARIES_PROBED)
+		return take_sample(client, message);
+	if (message) {
+		if (!client->is_finishing)
+			expect_news(client);
+		return (struct reader_news){0};
+	}
 	if (errno != EAGAIN || (client->is_overdue && now_s() >= client->due_s))
 		return fail(client, errno == EAGAIN);
 	if (now_s() >= client->due_s) {

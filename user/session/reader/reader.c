@@ -7,10 +7,13 @@
 #include "record/wire.h"
 #include "session/reader/capture.h"
 
+#define ALIVE_PERIOD_S 5.0
+
 struct reader {
 	struct capture *capture;
 	struct channel front;
 	struct wire_encoder *encoder;
+	double sent_s;
 	bool awaits_guidance, must_finish;
 };
 
@@ -27,6 +30,15 @@ static void send_sample(struct reader *reader, struct capture_step step)
 		&(struct message){.kind = step.kind, .data = bytes->data, .bytes = bytes->len});
 	sample__free(step.sample);
 	reader->awaits_guidance = true;
+	reader->sent_s = now_s();
+}
+
+static void show_life(struct reader *reader)
+{
+	if (reader->awaits_guidance || now_s() < reader->sent_s + ALIVE_PERIOD_S)
+		return;
+	channel__send(reader->front.fd, &(struct message){.kind = READER_ALIVE});
+	reader->sent_s = now_s();
 }
 
 /* Returns false once the front has gone. */
@@ -62,6 +74,7 @@ static bool trace(struct reader *reader, int events_fd)
 
 		if (step.sample)
 			send_sample(reader, step);
+		show_life(reader);
 		if (step.state != TREE_RUNNING)
 			return step.state == TREE_ENDED;
 		poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * step.wait_s));
