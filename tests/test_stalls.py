@@ -119,6 +119,17 @@ def test_hot_probes_come_off_by_themselves(launch, cgroup, start, mode, stopped)
     check_sprint(job)
 
 
+def test_a_finding_keeps_its_line_when_the_heap_gets_too_busy(start, trace):
+    job = start(SPRINTER)
+    tracer = trace(job)
+    began_s = tracer.until_explained(12)["elapsed_s"]
+    check_sprint(job)
+    tracer.until(lambda report: report["findings"] and report["findings"][0]["estimated"])
+    for report in tracer.reports:
+        if report["elapsed_s"] >= began_s:
+            assert [finding["site"]["line"] for finding in report["findings"][:1]] == [LINE]
+
+
 def test_after_a_pause_it_says_so_and_traces_on(start, trace):
     job = start(SPRINTER)
     tracer = trace(job, "--exact")

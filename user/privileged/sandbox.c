@@ -84,8 +84,8 @@ int sandbox__start(struct prober_opts prober, reader_fn read, struct sandbox san
 
 struct prober_client *sandbox__start_lookup(struct sandbox_handle *handle)
 {
-	int client_fd, err = start(&(struct prober_opts){.scope.front_pid = getpid()}, NULL,
-	                           (struct sandbox){0}, handle, &client_fd);
+	int client_fd = -1, err = start(&(struct prober_opts){.scope.front_pid = getpid()}, NULL,
+	                                (struct sandbox){0}, handle, &client_fd);
 
 	if (!err)
 		return prober_client__new(client_fd, NULL);
@@ -145,7 +145,7 @@ int sandbox__inspect(const struct process *process, inspect_fn inspect, const vo
 	int sockets[2] = {-1, -1},
 	    err = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) ? -errno : 0;
 	struct channel channel = {.fd = sockets[0], .most_bytes = MOST_REPLY_BYTES};
-	struct sandbox_handle handle;
+	struct sandbox_handle handle = {.lifeline_fd = -1};
 	const struct message *message;
 
 	err = err

@@ -282,7 +282,7 @@ static void obey(struct supervisor *supervisor, const struct message *message,
 		struct member member;
 		struct fate fate;
 		struct supervisor_counts counts;
-	} reply = {.counts = {{0}}};
+	} reply = {.counts = {.cpu_s = 0}};
 	int result = 0;
 
 	if (message->kind == ORDER_START)

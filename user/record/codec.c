@@ -23,14 +23,14 @@ enum type {
 struct field {
 	size_t offset;
 	enum type type;
-	double least, most;
 	bool is_optional; /* older recordings lack it, and it is then zero */
+	double least, most;
 };
 
 /* A struct is stored as the array of its fields' values. New ones go at the end, as ADDED. */
 /* clang-format off */
-#define FIELD(name, type, least, most) {offsetof(struct OWNER, name), type, least, most, false}
-#define ADDED(name, type, most) {offsetof(struct OWNER, name), type, 0, most, true}
+#define FIELD(name, type, least, most) {offsetof(struct OWNER, name), type, false, least, most}
+#define ADDED(name, type, most) {offsetof(struct OWNER, name), type, true, 0, most}
 #define FLAG(name)     FIELD(name, TYPE_BOOL, 0, 1)
 #define AMOUNT(name)   FIELD(name, TYPE_INT64, -MOST_BYTES, MOST_BYTES)
 #define NUMBER(name)   FIELD(name, TYPE_INT32, -1, INT32_MAX)
@@ -235,7 +235,7 @@ static bool decode_process(const struct decoder *decoder, const json_t *object,
 
 	process->heap = json_is_array(heap) ? g_new0(struct heap_counts, 1) : NULL;
 	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
-		if (!decode_field(decoder, &(struct field){0, TYPE_INT64, -1e13, 1e13, false},
+		if (!decode_field(decoder, &(struct field){0, TYPE_INT64, false, -1e13, 1e13},
 		                  json_array_get(heap, i), (int64_t *)process->heap + i))
 			return false;
 	return decode(decoder, process_fields, json_object_get(object, "process"), process) &&

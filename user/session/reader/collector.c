@@ -13,6 +13,8 @@
 #define TRIAL_S      0.1
 #define TRIAL_LOST_S 0.002
 #define POOL_LOOK_S  0.008
+/* In a shorter lease, the temporaries that are alive at its end would pass for growth. */
+#define LEAST_LEASE_S 10.0
 /* Of the earnings, for counting CUDA's allocations, and what that may save up. */
 #define CUDA_COUNTER_PART 0.05
 #define CUDA_COUNTER_S    0.01
@@ -32,24 +34,24 @@ struct collector {
 	struct probes *probes;
 	struct resolver *resolver;
 	struct page_faults *touches;
-	bool is_exact, is_started, is_stopped, has_gauge;
+	GArray *survivors;
 	struct lease leases[FAMILIES];
 	/* A hot cudaSetDevice ends CUDA's lease. Its allocations alone still show the bursts. */
 	struct lease cuda_counter;
-	double trial_end_s; /* 0 once it is over */
+	double trial_end_s;  /* 0 once it is over */
+	double heap_since_s; /* when the heap's lease began to record */
 	double hooked_s, pools_due_s;
 
-	bool next_wanted[ACCOUNTS], wanted[ACCOUNTS];
-	unsigned next_families;
-	bool in_window[FAMILIES];
-	enum phase phase;
-	bool is_window_detached;
-	uint32_t record_epoch;
-	double phase_costs_s[MAX_FUNCTIONS];
 	function_set cheap;
-	bool is_quiet;
+	double phase_costs_s[MAX_FUNCTIONS];
 	GHashTable *transient; /* hashes of the traces that were met, and did not survive */
 	GHashTable *awaited;   /* ids of the stacks that ended the watch */
+	unsigned next_families;
+	enum phase phase;
+	uint32_t record_epoch;
+	bool next_wanted[ACCOUNTS], wanted[ACCOUNTS];
+	bool in_window[FAMILIES];
+	bool is_exact, is_started, is_stopped, has_gauge, is_window_detached, is_quiet;
 };
 
 struct lease collector__start_lease(enum family family)
@@ -110,7 +112,7 @@ void collector__apply(struct collector *collector)
 }
 
 struct collector *collector__new(struct address_space *space, struct probes *probes,
-                                 struct resolver *resolver, bool is_exact)
+                                 struct resolver *resolver, GArray *survivors, bool is_exact)
 {
 	struct collector *collector = g_new0(struct collector, 1);
 
@@ -118,6 +120,7 @@ struct collector *collector__new(struct address_space *space, struct probes *pro
 	collector->probes = probes;
 	collector->resolver = resolver;
 	collector->touches = page_faults__new(space);
+	collector->survivors = survivors;
 	collector->is_exact = is_exact;
 	for (enum family family = 0; family < FAMILIES; family++)
 		if (terms[family].part)
@@ -219,6 +222,7 @@ void collector__recover(struct collector *collector)
 	for (enum family family = 0; family < FAMILY_RARE; family++)
 		discard(collector, family);
 	collector->hooked_s = 0;
+	collector->heap_since_s = collector->heap_since_s ? now_s() : 0;
 	collector->phase = PHASE_CLOSED;
 	memset(collector->in_window, 0, sizeof(collector->in_window));
 	if (collector->is_stopped)
@@ -226,6 +230,30 @@ void collector__recover(struct collector *collector)
 	g_hash_table_remove_all(collector->awaited);
 	page_faults__forget(collector->touches);
 	collector__apply(collector);
+}
+
+/* The heap's lease has been one long window. Without its blocks, a finding would lose its line. */
+static void keep_as_survivors(const struct collector *collector)
+{
+	struct window window = {.phase_start_s = now_s(),
+	                        .progress_s = now_s() - collector->heap_since_s};
+	g_autoptr(GArray) blocks = NULL, found = array_of(struct survivor);
+
+	if (!collector->heap_since_s || window.progress_s < LEAST_LEASE_S)
+		return;
+	blocks = probes__read(collector->probes, TABLE_BLOCKS);
+	array_for_each (struct block_entry, entry, blocks)
+		if (account_family(entry->block.account) == FAMILY_HEAP)
+			g_array_append_vals(
+				found,
+				&(struct survivor){.address = entry->key.address,
+			                           .account = entry->block.account,
+			                           .block = entry->block,
+			                           .stack = resolver__stack(collector->resolver,
+			                                                    entry->block.stack_id)},
+				1);
+	address_space__refresh(collector->space);
+	survivors__add_window(collector->survivors, found, collector->space, &window);
 }
 
 static void update_lease(struct collector *collector, enum family family, double earned_s,
@@ -246,6 +274,10 @@ static void update_lease(struct collector *collector, enum family family, double
 	if (lease->is_held)
 		discard(collector, family);
 	collector__apply(collector);
+	if (family == FAMILY_HEAP && !lease->is_held)
+		keep_as_survivors(collector);
+	if (family == FAMILY_HEAP)
+		collector->heap_since_s = lease->is_held ? now_s() : 0;
 	if (!lease->is_held)
 		discard(collector, family);
 }
@@ -270,6 +302,7 @@ static void run_trial(struct collector *collector, bool may_attach)
 		collector__apply(collector);
 	} else if (collector->trial_end_s > 0 && now_s() > collector->trial_end_s) {
 		collector->trial_end_s = 0;
+		collector->heap_since_s = lease->is_held ? now_s() : 0;
 		lease->left_s = lease->most_s;
 		collector__apply(collector);
 	}
@@ -414,8 +447,7 @@ static void gather(struct collector *collector, enum family family, GArray *foun
 	}
 }
 
-static void close_window(struct collector *collector, const struct window *window, bool has_drained,
-                         GArray *survivors)
+static void close_window(struct collector *collector, const struct window *window, bool has_drained)
 {
 	g_autoptr(GArray) found = array_of(struct survivor);
 
@@ -430,7 +462,7 @@ static void close_window(struct collector *collector, const struct window *windo
 		discard(collector, family);
 	}
 	weigh_files(collector->space, found);
-	survivors__add_window(survivors, found, collector->space, window);
+	survivors__add_window(collector->survivors, found, collector->space, window);
 	g_hash_table_remove_all(collector->awaited);
 	page_faults__forget(collector->touches);
 	memset(collector->in_window, 0, sizeof(collector->in_window));
@@ -441,7 +473,7 @@ bool collector__is_in_window(const struct collector *collector)
 	return collector->phase != PHASE_CLOSED;
 }
 
-void collector__follow(struct collector *collector, const struct window *window, GArray *survivors)
+void collector__follow(struct collector *collector, const struct window *window)
 {
 	bool is_opening = window->phase == PHASE_WATCH || window->phase == PHASE_RECORD;
 	enum phase previous = collector->phase;
@@ -462,6 +494,6 @@ void collector__follow(struct collector *collector, const struct window *window,
 	if (window->phase == PHASE_DRAIN)
 		learn_prices(collector, window->progress_s);
 	if (window->phase == PHASE_CLOSED)
-		close_window(collector, window, previous == PHASE_DRAIN, survivors);
+		close_window(collector, window, previous == PHASE_DRAIN);
 	memset(collector->phase_costs_s, 0, sizeof(collector->phase_costs_s));
 }

@@ -15,9 +15,10 @@ struct costs {
 
 struct lease collector__start_lease(enum family family);
 
-/* With is_exact, it starts at once, and its families stay on whatever they cost. */
+/* It adds to survivors. With is_exact, it starts at once, and its families stay on whatever they
+ * cost. */
 struct collector *collector__new(struct address_space *space, struct probes *probes,
-                                 struct resolver *resolver, bool is_exact);
+                                 struct resolver *resolver, GArray *survivors, bool is_exact);
 /* Detaches everything, and forgets what was collected. The result never attaches anything. */
 struct collector *collector__new_idle(struct probes *probes, struct resolver *resolver);
 void collector__free(struct collector *collector);
@@ -53,5 +54,5 @@ void collector__trim_savings(struct collector *collector, enum family family, do
 unsigned collector__want(struct collector *collector, const bool wanted[ACCOUNTS]);
 bool collector__can_watch(const struct collector *collector);
 bool collector__is_in_window(const struct collector *collector);
-/* Follows the window into its new phase. As it closes, what outlived it is added to survivors. */
-void collector__follow(struct collector *collector, const struct window *window, GArray *survivors);
+/* Follows the window into its new phase. As it closes, what outlived it joins the survivors. */
+void collector__follow(struct collector *collector, const struct window *window);

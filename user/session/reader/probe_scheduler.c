@@ -224,10 +224,10 @@ static void enter_phase(struct probe_scheduler *scheduler, enum phase phase)
 	scheduler->window.phase = phase;
 	for (size_t i = 0; i < tracees->len; i++) {
 		size_t index = (first + i) % tracees->len;
+		struct collector *collector = tracee__collector(tracees->pdata[index]);
 
-		if (now_s() < turn_end_s ||
-		    collector__is_in_window(tracee__collector(tracees->pdata[index])))
-			tracee__follow_window(tracees->pdata[index], &scheduler->window);
+		if (now_s() < turn_end_s || collector__is_in_window(collector))
+			collector__follow(collector, &scheduler->window);
 		else if (scheduler->first_in_window == first && phase == PHASE_RECORD)
 			scheduler->first_in_window = index;
 	}

@@ -135,7 +135,7 @@ void tracee__wake(struct tracee *tracee)
 	read_environment(tracee, tracee->space.maps);
 	collector__free(tracee->collector);
 	tracee->collector = collector__new(&tracee->space, tracee->probes, tracee->resolver,
-	                                   tracee->tracer->is_exact);
+	                                   tracee->survivors, tracee->tracer->is_exact);
 }
 
 void tracee__rest(struct tracee *tracee)
@@ -245,11 +245,6 @@ unsigned tracee__want(struct tracee *tracee, const bool wanted[ACCOUNTS])
 	for (size_t i = 0; i < ACCOUNTS; i++)
 		own[i] = wanted[gpus__translate(&tracee->gpus, i)];
 	return collector__want(tracee->collector, own);
-}
-
-void tracee__follow_window(struct tracee *tracee, const struct window *window)
-{
-	collector__follow(tracee->collector, window, tracee->survivors);
 }
 
 bool tracee__take_gpu_allocations(struct tracee *tracee)

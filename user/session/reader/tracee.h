@@ -35,7 +35,6 @@ void tracee__on_memory_copy(const struct tracee *tracee, const struct memory_cop
 bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event);
 /* wanted is by the job's accounts. Returns the families that a window needs, as bits. */
 unsigned tracee__want(struct tracee *tracee, const bool wanted[ACCOUNTS]);
-void tracee__follow_window(struct tracee *tracee, const struct window *window);
 
 /* Whether CUDA has been asked for memory since the last call. */
 bool tracee__take_gpu_allocations(struct tracee *tracee);
