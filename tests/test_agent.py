@@ -33,6 +33,10 @@ def test_only_a_growing_job_has_probes_and_only_inside_the_cgroup(agent, cgroup,
 
     by_hand = trace(leaking).until_explained()
     assert by_hand["findings"][0]["id"] == finding.labels["id"]
+    assert node.logged("verdict", pid=steady.pid, verdict="growing") == []
+    assert node.logged("verdict", pid=leaking.pid, verdict="steady") == []
+    named = [event["finding"] for event in node.logged("verdict") if event["finding"]]
+    assert {finding["line"] for finding in named} - {None} == {LEAK_LINE}
     page = node.page()
     assert "busy" not in page and "memset" not in page
 

@@ -5,15 +5,17 @@ import subprocess
 
 import pytest
 from harness import PROGRAMS, ROOT, marked_line, summary
+from truth import Leak
 
 LIBRARIES = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
 
 
-def check_leak(target, tracer, source):
-    report = tracer.until_explained()
+def check_leak(target, trace, source):
+    line = marked_line(ROOT / "tests/programs" / source)
+    report = trace(target, truth=Leak((line,), 3e6)).until_explained()
     top = report["findings"][0]
     assert (top["kind"], top["space"]) == ("live", "heap"), summary(report)
-    assert top["site"]["line"] == marked_line(ROOT / "tests/programs" / source), summary(report)
+    assert top["site"]["line"] == line, summary(report)
     assert top["bytes_per_s"] == pytest.approx(3e6, rel=0.3)
     assert target.is_running()
     return top
@@ -24,7 +26,7 @@ def test_malloc_of_a_preloaded_allocator(start, trace, library):
     target = start(
         PROGRAMS / "leaker", 3000, 1000, "busy", env={**os.environ, "LD_PRELOAD": library}
     )
-    check_leak(target, trace(target), "leaker.c")
+    check_leak(target, trace, "leaker.c")
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
@@ -37,7 +39,7 @@ def test_its_own_operator_new_even_when_that_throws(start, trace, library):
         "TCMALLOC_LARGE_ALLOC_REPORT_THRESHOLD": "0",
     }
     target = start(PROGRAMS / "new_leaker", *throws, env=environment, stderr=subprocess.DEVNULL)
-    check_leak(target, trace(target), "new_leaker.cpp")
+    check_leak(target, trace, "new_leaker.cpp")
 
 
 @pytest.mark.parametrize("library", LIBRARIES[:2])
@@ -56,5 +58,5 @@ def test_an_allocator_that_is_linked_in(start, trace, tmp_path):
     link = ["c++", "-O2", "-g", source, "-l:libjemalloc_pic.a", "-o", tmp_path / "program"]
     subprocess.run(link, check=True)
     target = start(tmp_path / "program", "throw")
-    top = check_leak(target, trace(target), source.name)
+    top = check_leak(target, trace, source.name)
     assert top["frames"][0]["function"] == "operator new"

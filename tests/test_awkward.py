@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import JOBS, PROGRAMS, ROOT, Child, marked_line, run_memtrace, summary, wait_until
+from truth import Leak
 
 AWKWARD = PROGRAMS / "awkward"
 LINE = marked_line(ROOT / "tests/programs/awkward.c")
@@ -132,7 +133,7 @@ def test_an_unknown_python_gets_native_stacks_and_a_verdict(start, trace, tmp_pa
     (tmp_path / "python3").write_bytes(image.replace(known, known[:2] + b"\x63" + known[3:]))
     (tmp_path / "python3").chmod(0o755)
     target = start(tmp_path / "python3", JOBS / "growth.py", "heap", env={"PYTHONHOME": "/usr"})
-    report = trace(target).until_explained()
+    report = trace(target, truth=Leak()).until_explained()
     assert report["verdict"] == "growing" and "native frames only" in report["notes"][0]
     assert {frame["lang"] for frame in report["findings"][0]["frames"]} == {"native"}
     assert "unknown version" in run_memtrace("doctor", "-p", target.pid).stdout

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from harness import BUILD, JOBS, PROGRAMS, run_memtrace
+from truth import Leak
 
 pytestmark = pytest.mark.usefixtures("children")
 
@@ -79,7 +80,7 @@ def test_where_seccomp_would_crash_the_job_it_gets_a_verdict_and_no_probe(start,
         assuming("filtered-trampoline"),
     )
     assert "6.12.14" in doctor("-p", target.pid, env=old)[1]["job"]
-    report = trace(target, env=old).until(lambda r: r["verdict"] == "growing")
+    report = trace(target, truth=Leak(), env=old).until(lambda r: r["verdict"] == "growing")
     assert "CVE-2025-21834" in report["notes"][0]
     assert (target.patched_bytes(), report["overhead"]["windows"]) == (0, 0)
 

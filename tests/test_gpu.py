@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from harness import BUILD, JOBS, marked_line
+from truth import Bounded, Leak
 
 JOB = JOBS / "gpu_loop.py"
 IS_REAL = bool(os.environ.get("MEMTRACE_REAL_GPU"))
@@ -16,11 +17,11 @@ stand_in_only = pytest.mark.skipif(IS_REAL, reason="it depends on the stand-in's
 
 @pytest.fixture
 def begin(start, trace, stand_in):
-    def begin(case, *args, **variables):
+    def begin(case, *args, truth=None, **variables):
         own = dict(os.environ) if IS_REAL else stand_in
         preload = {} if IS_REAL else {"LD_PRELOAD": str(BUILD / "tests/cuda/libcudart.so")}
         target = start(sys.executable, JOB, case, env={**own, **preload, **variables})
-        return target, trace(target, *args, env=own)
+        return target, trace(target, *args, truth=truth, env=own)
 
     return begin
 
@@ -45,7 +46,7 @@ def check_tensors(finding, mark, resource="gpu:1"):
 
 @pytest.mark.parametrize("case, mark", [("loss", "loss"), ("folds", "model")])
 def test_kept_tensors_are_named_at_their_rate(begin, case, mark):
-    target, tracer = begin(case)
+    target, tracer = begin(case, truth=Leak())
     report = tracer.until(lambda r: on_gpus(r) and not r["waiting_for"] and r["elapsed_s"] > 18)
 
     check_tensors(on_gpus(report)[0], mark)
@@ -56,14 +57,14 @@ def test_kept_tensors_are_named_at_their_rate(begin, case, mark):
 
 
 def test_a_healthy_loop_is_steady(begin):
-    _, tracer = begin("healthy")
-    report = tracer.until(lambda r: r["verdict"] != "undecided")
+    _, tracer = begin("healthy", truth=Bounded())
+    report = tracer.until_long_decided()
     assert (report["verdict"], report["findings"]) == ("steady", [])
     assert report["resources"][-1]["name"].startswith("gpu:")
 
 
 def test_a_fragmenting_loop_is_retained(begin):
-    _, tracer = begin("fragments")
+    _, tracer = begin("fragments", truth=Leak())
     (top,) = on_gpus(tracer.until(lambda r: on_gpus(r) and on_gpus(r)[0]["site"]))
     assert (top["kind"], top["space"]) == ("retained", "cuda-tensor")
     assert top["site"]["line"] == marked_line(JOB, "fragments")
@@ -72,7 +73,7 @@ def test_a_fragmenting_loop_is_retained(begin):
 
 @stand_in_only
 def test_two_devices_are_kept_apart(begin):
-    _, tracer = begin("two", CUDA_VISIBLE_DEVICES="3,2")
+    _, tracer = begin("two", truth=Leak(), CUDA_VISIBLE_DEVICES="3,2")
     second, loss = on_gpus(tracer.until(lambda r: len(on_gpus(r)) > 1 and not r["waiting_for"]))
     check_tensors(second, "second", "gpu:3")
     check_tensors(loss, "loss", "gpu:2")
@@ -80,7 +81,7 @@ def test_two_devices_are_kept_apart(begin):
 
 
 def test_the_host_and_a_gpu_each_have_their_own_sum(begin):
-    _, tracer = begin("both")
+    _, tracer = begin("both", truth=Leak())
     report = tracer.until(lambda r: on_gpus(r) and r["findings"][0]["resource"] == "host")
     assert report["findings"][0]["site"]["line"] == marked_line(JOB, "host")
     check_tensors(on_gpus(report)[0], "loss")
@@ -88,7 +89,7 @@ def test_the_host_and_a_gpu_each_have_their_own_sum(begin):
 
 
 def test_an_autograd_thread_shows_what_the_main_thread_runs(begin):
-    _, tracer = begin("gradients", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    _, tracer = begin("gradients", truth=Leak(), PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
     (top, *_) = on_gpus(tracer.until(on_gpus))
     check_tensors(top, "backward")
     assert top["python_from_main_thread"]

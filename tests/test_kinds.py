@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 from harness import BUILD, JOBS, host_of, marked_line, summary
+from truth import Bounded, Leak
 
 JOB = JOBS / "growth.py"
 KIB, MIB = 1 << 10, 1 << 20
@@ -15,6 +16,10 @@ KIB, MIB = 1 << 10, 1 << 20
 def blames(report, mark):
     sites = [finding["site"] or {} for finding in report["findings"]]
     return any((s.get("file"), s.get("line")) == (str(JOB), marked_line(JOB, mark)) for s in sites)
+
+
+def leak_at(*marks):
+    return Leak(tuple(marked_line(JOB, mark) for mark in marks))
 
 
 def check_top(tracer, mark, kind, space, bytes_per_s=None):
@@ -43,11 +48,12 @@ def check_top(tracer, mark, kind, space, bytes_per_s=None):
     ],
 )
 def test_live(start, trace, case, space, bytes_per_s):
-    check_top(trace(start(sys.executable, JOB, case)), case, "live", space, bytes_per_s)
+    tracer = trace(start(sys.executable, JOB, case), truth=leak_at(case))
+    check_top(tracer, case, "live", space, bytes_per_s)
 
 
 def test_temporaries_that_touch_a_page_of_objects_first_are_not_blamed(start, trace):
-    tracer = trace(start(sys.executable, JOB, "among_temporaries"))
+    tracer = trace(start(sys.executable, JOB, "among_temporaries"), truth=leak_at("kept_pairs"))
 
     def objects_by_line(report):
         found = [f for f in report["findings"] if f["space"] == "python" and f["site"]]
@@ -59,14 +65,14 @@ def test_temporaries_that_touch_a_page_of_objects_first_are_not_blamed(start, tr
 
 def test_stacks_are_whole_while_another_process_has_return_probes(start, trace):
     trace(start(sys.executable, JOB, "idle"), "--exact")
-    tracer = trace(start(sys.executable, JOB, "mapped_by_a_busy_malloc"))
+    tracer = trace(start(sys.executable, JOB, "mapped_by_a_busy_malloc"), truth=Leak())
     tracer.until(lambda r: r["overhead"]["windows"] and len(r["findings"]) > 1)
     named = [f for report in tracer.reports for f in report["findings"] if f["site"]]
     assert min(finding["whole_stack_share"] for finding in named) >= 0.99
 
 
 def test_two_leaks_ten_times_apart(start, trace):
-    tracer = trace(start(sys.executable, JOB, "two_leaks"))
+    tracer = trace(start(sys.executable, JOB, "two_leaks"), truth=leak_at("larger"))
     report = tracer.until(lambda r: blames(r, "larger") and blames(r, "smaller"))
     rates = [finding["bytes_per_s"] for finding in report["findings"][:2]]
     assert rates == pytest.approx([3000 * KIB, 300 * KIB], rel=0.3)
@@ -74,7 +80,8 @@ def test_two_leaks_ten_times_apart(start, trace):
 
 def test_files_in_a_tmpfs_that_will_be_full(start, trace):
     small = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs -o size=300m shm /dev/shm && exec "$@"']
-    tracer = trace(start(*small, "sh", sys.executable, JOB, "tmpfs_files", "/dev/shm"))
+    target = start(*small, "sh", sys.executable, JOB, "tmpfs_files", "/dev/shm")
+    tracer = trace(target, truth=leak_at("tmpfs_files"))
     report, _ = check_top(tracer, "tmpfs_files", "shared", "shm", 1600 * KIB)
     assert (host_of(report)["limit_kind"], host_of(report)["limit_bytes"]) == ("tmpfs", 300 * MIB)
     assert host_of(report)["growth_bytes_per_s"] == pytest.approx(1600 * KIB, rel=0.3)
@@ -82,14 +89,14 @@ def test_files_in_a_tmpfs_that_will_be_full(start, trace):
 
 
 def test_segments_that_will_use_up_the_descriptors(start, trace):
-    tracer = trace(start(sys.executable, JOB, "segments"))
+    tracer = trace(start(sys.executable, JOB, "segments"), truth=leak_at("segments"))
     check_top(tracer, "segments", "shared", "shm", 1600 * KIB)
     tracer.until(lambda r: any("limit of 4000 open files" in note for note in r["notes"]))
 
 
 @pytest.mark.parametrize("case", ["filling", "filling_huge_pages"])
 def test_filling_says_where_it_will_stop(start, trace, case):
-    tracer = trace(start(sys.executable, JOB, case))
+    tracer = trace(start(sys.executable, JOB, case), truth=leak_at("filling"))
     report, top = check_top(tracer, "filling", "filling", "mapping", 3200 * KIB)
     assert top["remaining_bytes"] + top["bytes"] == pytest.approx(400 * MIB, rel=0.2)
     assert host_of(report)["seconds_to_limit"] is None
@@ -97,7 +104,7 @@ def test_filling_says_where_it_will_stop(start, trace, case):
 
 def test_copied(start, trace):
     target = start(sys.executable, JOB, "copied")
-    _, top = check_top(trace(target), "copied", "copied", "mapping")
+    _, top = check_top(trace(target, truth=leak_at("copied")), "copied", "copied", "mapping")
     assert target.pid not in top["pids"]
     assert "reference count" in top["advice"]
 
@@ -106,8 +113,8 @@ def test_file_cache_is_named_and_harmless(start, trace):
     # Not the usual temporary folder, which may be a tmpfs.
     folder = tempfile.mkdtemp(dir=BUILD)
     try:
-        tracer = trace(start(sys.executable, JOB, "file_cache", folder))
-        report = tracer.until(lambda r: r["verdict"] != "undecided")
+        tracer = trace(start(sys.executable, JOB, "file_cache", folder), truth=Bounded())
+        report = tracer.until_long_decided()
     finally:
         shutil.rmtree(folder)
     (finding,) = report["findings"]
@@ -121,7 +128,7 @@ def test_file_cache_is_named_and_harmless(start, trace):
 )
 def test_a_leak_in_a_descendant(start, trace, case):
     target = start(sys.executable, JOB, case)
-    tracer = trace(target)
+    tracer = trace(target, truth=leak_at("heap"))
     target.tell()
     _, top = check_top(tracer, "heap", "live", "heap", 2000 * KIB)
     assert len(top["pids"]) == 1 and target.pid not in top["pids"]
@@ -138,26 +145,31 @@ def test_running_time_leaves_out_the_waits_of_a_job_below_a_shell(start, trace):
 
 @pytest.mark.parametrize("case", ["epoch_workers", "warming_cache"])
 def test_what_is_bounded_is_never_called_growing(start, trace, case):
-    report = trace(start(sys.executable, JOB, case)).until(lambda r: r["verdict"] != "undecided")
+    report = trace(start(sys.executable, JOB, case), truth=Bounded()).until_long_decided()
     assert (report["verdict"], report["findings"]) == ("steady", []), summary(report)
 
 
 def test_a_finding_is_withdrawn_when_its_memory_comes_back(start, trace):
-    tracer = trace(target := start(sys.executable, JOB, "comes_back"))
+    tracer = trace(target := start(sys.executable, JOB, "comes_back"), truth=leak_at("heap"))
     tracer.until(lambda r: blames(r, "heap"))
+    tracer.truth = None
     target.tell()
-    assert tracer.until(lambda r: r["verdict"] == "steady")["findings"] == []
+    withdrawn_s = tracer.until(lambda r: r["verdict"] == "steady")["elapsed_s"]
+    assert tracer.reports[-1]["findings"] == []
+    tracer.truth = Bounded()
+    tracer.until(lambda r: r["elapsed_s"] > withdrawn_s + 10)
 
 
 def test_unclosed_figures_get_their_advice(start, trace):
-    report = trace(start(sys.executable, JOB, "figures")).until(lambda r: blames(r, "figures"))
+    tracer = trace(start(sys.executable, JOB, "figures"), truth=leak_at("figures"))
+    report = tracer.until(lambda r: blames(r, "figures"))
     assert any("plt.close" in (finding["advice"] or "") for finding in report["findings"])
 
 
 def test_a_neighbours_growth_is_said_to_be_so(start, trace, limited):
     prefix = limited(2 << 30)
     start(*prefix, sys.executable, JOB, "two_leaks")
-    tracer = trace(start(*prefix, sys.executable, JOB, "idle"))
+    tracer = trace(start(*prefix, sys.executable, JOB, "idle"), truth=Bounded())
     report = tracer.until(lambda r: any("neighbour" in note for note in r["notes"]))
     assert (report["verdict"], report["findings"]) == ("steady", [])
 
@@ -166,7 +178,7 @@ def test_one_rank_of_a_torchrun_job_stands_out(start, trace):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    tracer = trace(start(*torchrun, *local, JOBS / "ranks.py", env=environment))
+    tracer = trace(start(*torchrun, *local, JOBS / "ranks.py", env=environment), truth=Leak())
 
     def lines_on_the_heap(report):
         live = [f for f in report["findings"] if (f["kind"], f["space"]) == ("live", "heap")]

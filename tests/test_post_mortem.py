@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import BUILD, JOBS, PROGRAMS, ROOT, marked_line, replay, summary, wait_until
+from truth import Bounded
 
 ENDINGS, DOOMED = JOBS / "endings.py", JOBS / "doomed.py"
 MIB = 1 << 20
@@ -117,7 +118,7 @@ def test_a_crash_under_a_return_probe_shows_its_callers(start, trace, tmp_path):
 
 def test_a_steady_job_that_raises_is_not_a_memory_problem(start, trace, tmp_path):
     target = start(sys.executable, ENDINGS, stderr=subprocess.DEVNULL)
-    tracer = trace(target)
+    tracer = trace(target, truth=Bounded())
     tracer.until(lambda report: report["verdict"] == "steady" and report["observed_s"] > 21)
     target.tell("exception")
     end = dump_of(tracer, tmp_path)["post_mortem"]

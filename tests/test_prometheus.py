@@ -78,6 +78,7 @@ def test_an_alert_names_the_line_before_the_oom_kill(agent, cgroup, children, st
     assert str(replay(ended["recording"])["findings"][0]["site"]["line"]) == site["line"]
     assert site.items() <= prometheus.firing("MemtraceOomKilled").items()
     healthy_id = nodes[0].event("job_found", pid=healthy.pid)["job_id"]
+    assert nodes[0].logged("verdict", pid=healthy.pid, verdict="growing") == []
     assert (
         prometheus.query(f'max_over_time(ALERTS{{job_id="{healthy_id}",alertstate="firing"}}[1h])')
         == []

@@ -5,11 +5,12 @@ import sys
 import pytest
 import score
 from harness import JOBS, ROOT, marked_line, summary
+from truth import Bounded, Leak
 
 
-def begin(start, trace, tmp_path, name):
+def begin(start, trace, tmp_path, name, truth):
     workload = score.Workload(ROOT / f"tests/workloads/{name}.py")
-    return workload, trace(start(sys.executable, "-B", workload.path, cwd=tmp_path))
+    return workload, trace(start(sys.executable, "-B", workload.path, cwd=tmp_path), truth=truth)
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ def begin(start, trace, tmp_path, name):
     ["profiler_events", "logged_loss", "kfold_leftovers", "validation_outputs", "tiny_native_leak"],
 )
 def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, name):
-    workload, tracer = begin(start, trace, tmp_path, name)
+    workload, tracer = begin(start, trace, tmp_path, name, Leak())
     report = tracer.until_explained(observed_s=15)
     score.check_blame(workload, report)
     whole = sum(f["bytes_per_s"] * f["whole_stack_share"] for f in report["findings"] if f["site"])
@@ -30,13 +31,15 @@ def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, nam
 
 def test_a_stack_from_inside_a_blas_kernel_is_whole(start, trace):
     job = JOBS / "products.py"
-    top = trace(start(sys.executable, job)).until_explained()["findings"][0]
+    top = trace(start(sys.executable, job), truth=Leak((marked_line(job),))).until_explained()[
+        "findings"
+    ][0]
     assert (top["kind"], top["site"]["line"]) == ("filling", marked_line(job))
     assert top["whole_stack_share"] >= 0.99, top["frames"]
 
 
 @pytest.mark.parametrize("name", ["healthy_lightning", "healthy_sawtooth", "healthy_full_buffer"])
 def test_a_healthy_job_is_never_called_growing(start, trace, tmp_path, name):
-    _, tracer = begin(start, trace, tmp_path, name)
-    report = tracer.until(lambda r: r["verdict"] != "undecided")
+    _, tracer = begin(start, trace, tmp_path, name, Bounded())
+    report = tracer.until_long_decided()
     assert (report["verdict"], report["findings"]) == ("steady", []), summary(report)
