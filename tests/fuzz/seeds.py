@@ -1,6 +1,9 @@
 """Writes a fuzzer's first inputs: seeds.py FUZZER FOLDER"""
 
+import contextlib
+import json
 import re
+import shutil
 import sqlite3
 import struct
 import subprocess
@@ -13,10 +16,47 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURE = ROOT / "tests/fixtures/version-1.mtrace"
 
 
+def cut_down(database):
+    """To a few KiB, since libFuzzer's longest input is its longest seed."""
+    database.executescript("""
+        DELETE FROM samples WHERE id < (SELECT max(id) - 1 FROM samples);
+        DELETE FROM stacks WHERE id > 3;
+        DELETE FROM frames WHERE id > 3;
+        UPDATE stacks SET frames = '[1,2,3]', site = 1;
+        PRAGMA page_size = 512;
+        VACUUM;
+    """)
+
+
 def recording():
-    database = sqlite3.connect(f"file:{FIXTURE}?immutable=1", uri=True)
-    samples = [zlib.decompress(data) for (data,) in database.execute("SELECT data FROM samples")]
-    return [FIXTURE.read_bytes(), samples[-1], b"\n".join(samples[::-3][::-1])]
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copyfile(FIXTURE, Path(folder, "copy"))
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            rows = database.execute("SELECT data FROM samples").fetchall()
+            cut_down(database)
+        yield path.read_bytes()
+    *samples, killed = [json.loads(zlib.decompress(data)) for (data,) in rows]
+    counted = next(sample for sample in reversed(samples) if sample["processes"][0]["census"])
+    alive = {**killed, "deaths": []}
+    (process,) = alive["processes"]
+    # Accounts, as include/account.h numbers them: one of each sort besides the heap's.
+    others = [[account, 1 << 28] for account in [256, 257, 260, 263, 267, 268, 269, 270]]
+    on_gpu = [[account, 1 << 28] for account in [272, 289, 306, 323, 340]]
+    usages = [
+        [n, account, 1 << 27, 99, 1 << 27, 0, 1e6, 1e6] for n, account in [(1, 256), (2, 289)]
+    ]
+    worker = {**process, "process": [9, 2, 1, 1024, 1, "blind", "/file"], "tracked": usages}
+    two = {**alive, "readings": others, "processes": [process, {**worker, "readings": others}]}
+    gpu = {
+        **alive,
+        "gpus": [[0, 1 << 30, 1 << 20, 1, 1 << 31, 1 << 30, 3]],
+        "failure": [1, 1, 40.0, 9, 0, 1 << 31, 1 << 28, 1 << 29, 2],
+        "processes": [{**worker, "readings": on_gpu, "survivors": usages}],
+    }
+    rising = bytes(range(30, 255, 25))
+    for number, lines in enumerate([[counted], [alive], [alive, killed], [two], [gpu]]):
+        text = "\n".join(json.dumps(line, separators=(",", ":")) for line in lines)
+        yield bytes([number]) + rising + text.encode()
 
 
 ALLOCATOR = """
