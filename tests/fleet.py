@@ -46,7 +46,11 @@ class Agent(Child):
             assert self.is_running() or name == "stopped", f"status {self.process.returncode}"
             return self.logged(name, **fields)
 
-        return wait_until(found, f"the event {name} {fields}", 0.05)[-1]
+        try:
+            return wait_until(found, f"the event {name} {fields}", 0.05)[-1]
+        except AssertionError as error:
+            error.add_note("\n".join(["The last events:", *map(str, self.events[-6:])]))
+            raise
 
     def page(self):
         status, text = get(self.port, "/metrics")

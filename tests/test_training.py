@@ -18,9 +18,13 @@ def begin(start, trace, tmp_path, name, truth):
     ["profiler_events", "logged_loss", "kfold_leftovers", "validation_outputs", "tiny_native_leak"],
 )
 def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, name):
-    workload, tracer = begin(start, trace, tmp_path, name, Leak())
+    truth = Leak(is_in_steps=name in ["kfold_leftovers", "validation_outputs"])
+    workload, tracer = begin(start, trace, tmp_path, name, truth)
     report = tracer.until_explained(observed_s=15)
-    score.check_blame(workload, report)
+    try:
+        score.check_blame(workload, report)
+    except score.Miss as miss:
+        pytest.fail(f"{miss}\n{summary(report)}")
     whole = sum(f["bytes_per_s"] * f["whole_stack_share"] for f in report["findings"] if f["site"])
     named = [finding for finding in report["findings"] if finding["site"]]
     cut = [

@@ -1,6 +1,6 @@
 """What a test knows about its target. `trace(..., truth=...)` holds every report to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pytest
 
@@ -25,9 +25,14 @@ class Leak:
     lines: tuple[int, ...] = ()
     # If given, the first finding's rate, in each report that waits for nothing more.
     bytes_per_s: float | None = None
+    # Between its first steps, which a busy machine draws far apart, it is truly steady.
+    is_in_steps: bool = False
+    has_grown: bool = field(default=False, init=False)
 
     def check(self, report):
-        assert report["verdict"] != "steady", "a leak is called steady"
+        self.has_grown |= report["verdict"] == "growing"
+        if self.has_grown or not self.is_in_steps:
+            assert report["verdict"] != "steady", "a leak is called steady"
         top = next(iter(real_findings(report)), None)
         if not top or not top["site"]:
             return

@@ -38,10 +38,13 @@ TEST(the_copied_line_tables_agree_with_libdw)
 	struct self self = open_self();
 	struct symbols *symbols = symbols__new();
 	Dwarf *dwarf = dwarf_begin_elf(module__debug_elf(self.module), DWARF_C_READ, NULL);
+	uint64_t inside = (uintptr_t)symbols__frames;
 	int with_line = 0;
 
+	inside -= module__bias(self.module, maps__find(self.maps, inside));
+
 	for (int i = 0; dwarf && i < ADDRESSES; i++) {
-		uint64_t address = g_random_int_range(0, 1 << 20);
+		uint64_t address = inside - g_random_int_range(0, 1 << 17);
 		g_autoptr(GArray) frames = symbols__frames(symbols, self.module, address);
 		const struct frame *innermost = &g_array_index(frames, struct frame, 0);
 		Dwarf_Die unit;
@@ -57,7 +60,7 @@ TEST(the_copied_line_tables_agree_with_libdw)
 		assert_string_equal(strrchr(innermost->file, '/'),
 		                    strrchr(dwarf_linesrc(line, NULL, NULL), '/'));
 	}
-	assert_true(with_line > ADDRESSES / 50);
+	assert_true(with_line > ADDRESSES / 2);
 	dwarf_end(dwarf);
 	symbols__free(symbols);
 	close_self(&self);
