@@ -46,7 +46,7 @@ def check_tensors(finding, mark, resource="gpu:1"):
 
 @pytest.mark.parametrize("case, mark", [("loss", "loss"), ("folds", "model")])
 def test_kept_tensors_are_named_at_their_rate(begin, case, mark):
-    target, tracer = begin(case, truth=Leak(is_in_steps=case == "folds"))
+    target, tracer = begin(case, truth=Leak(may_start_late=case == "folds"))
     report = tracer.until(lambda r: on_gpus(r) and not r["waiting_for"] and r["elapsed_s"] > 18)
 
     check_tensors(on_gpus(report)[0], mark)

@@ -63,7 +63,7 @@ def report(verdict, line=None, bytes_per_s=100):
         (Bounded(), report("undecided"), report("growing")),
         (Bounded(), report("steady"), report("steady", 7)),
         (Leak(), report("undecided"), report("steady")),
-        (Leak(is_in_steps=True), report("growing"), report("steady")),
+        (Leak(may_start_late=True), report("growing"), report("steady")),
         (Leak((7,)), report("growing", 7), report("growing", 8)),
         (Leak((7,), 100), report("growing", 7, 120), report("growing", 7, 140)),
     ],

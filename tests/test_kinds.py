@@ -128,7 +128,7 @@ def test_file_cache_is_named_and_harmless(start, trace):
 )
 def test_a_leak_in_a_descendant(start, trace, case):
     target = start(sys.executable, JOB, case)
-    tracer = trace(target, truth=leak_at("heap"))
+    tracer = trace(target, truth=Leak((marked_line(JOB, "heap"),), may_start_late=True))
     target.tell()
     _, top = check_top(tracer, "heap", "live", "heap", 2000 * KIB)
     assert len(top["pids"]) == 1 and target.pid not in top["pids"]

@@ -18,7 +18,7 @@ def begin(start, trace, tmp_path, name, truth):
     ["profiler_events", "logged_loss", "kfold_leftovers", "validation_outputs", "tiny_native_leak"],
 )
 def test_the_leaking_line_is_named_with_whole_stacks(start, trace, tmp_path, name):
-    truth = Leak(is_in_steps=name in ["kfold_leftovers", "validation_outputs"])
+    truth = Leak(may_start_late=name in ["kfold_leftovers", "validation_outputs"])
     workload, tracer = begin(start, trace, tmp_path, name, truth)
     report = tracer.until_explained(observed_s=15)
     try:

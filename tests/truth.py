@@ -25,13 +25,14 @@ class Leak:
     lines: tuple[int, ...] = ()
     # If given, the first finding's rate, in each report that waits for nothing more.
     bytes_per_s: float | None = None
-    # Between its first steps, which a busy machine draws far apart, it is truly steady.
-    is_in_steps: bool = False
+    # It is truly steady at first if it leaks only once it is told to, or in steps that a busy
+    # machine draws far apart. It is then held to the truth from its first `growing` on.
+    may_start_late: bool = False
     has_grown: bool = field(default=False, init=False)
 
     def check(self, report):
         self.has_grown |= report["verdict"] == "growing"
-        if self.has_grown or not self.is_in_steps:
+        if self.has_grown or not self.may_start_late:
             assert report["verdict"] != "steady", "a leak is called steady"
         top = next(iter(real_findings(report)), None)
         if not top or not top["site"]:
