@@ -15,8 +15,8 @@
 #define SETTLING_S     28.0
 #define LONG_CENSUS_S  0.25
 #define HURRY_PERIOD_S 600.0
-/* The longest waits for a sample. */
-#define MOST_PAUSE_S         5.0
+/* The longest waits for a sample. From 5 s on, the analysis may see a gap. */
+#define MOST_PAUSE_S         4.0
 #define MOST_RESTING_PAUSE_S 20.0
 
 #define LOAD_PERIOD_S 1.0
