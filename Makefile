@@ -42,7 +42,7 @@ C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.
 	    $(shell find user -name "*.[ch]")
 
 .PHONY: all static install deb test-programs demo test test-quick test-long test-gpu \
-	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format acceptance \
+	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
 	overhead overhead-ranks bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
@@ -167,7 +167,7 @@ test-long:
 	$(VENV)/pip install -q transformers accelerate
 	$(MAKE) -j$$(nproc) all test-programs
 	$(call PYTEST,MEMTRACE_LONG=1) -rP tests/test_long.py tests/test_post_mortem.py \
-		tests/test_recording.py $(EMULATED)
+		tests/test_recording.py tests/test_holders.py $(EMULATED)
 
 soak:
 	tools/setup test
@@ -187,7 +187,7 @@ test-gpu:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all
 	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch finds no GPU"'
-	$(call PYTEST,MEMTRACE_REAL_GPU=1) tests/test_gpu.py
+	$(call PYTEST,MEMTRACE_REAL_GPU=1 MEMTRACE_LONG=1) tests/test_gpu.py tests/test_holders.py -k gpu
 	$(SUDO) $(VENV)/python -B tools/pace.py --memtrace $(BUILD)/memtrace \
 		-- $(VENV)/python tests/jobs/gpu_loop.py loss {counter}
 
@@ -213,6 +213,11 @@ lint-rest:
 format:
 	clang-format -i $(C_FILES)
 	$(VENV)/ruff format .
+
+python-layouts:
+	tools/setup test
+	$(VENV)/python -B tools/python_layouts.py $(MEMTRACE_CACHE)/pythons/*/bin/python \
+		>user/inspect/python/layouts.c
 
 acceptance: all
 	$(SUDO) $(VENV)/python -B tools/score.py --memtrace $(BUILD)/memtrace

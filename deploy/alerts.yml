@@ -9,6 +9,7 @@ groups:
             1, sum_over_time(memtrace_finding_growth_bytes_per_second{file!=""}[10m])
           ) > bool 0
 
+      # The holder is looked up, and is no label: an alert must not start over when it is found.
       # Loading data or a model is growth too, so this waits.
       - alert: MemtraceGrowing
         expr: |
@@ -24,6 +25,7 @@ groups:
           summary: >-
             {{ $labels.command }} of {{ $labels.user }} on {{ $labels.instance }}
             keeps growing{{ if $labels.file }} at {{ $labels.file }}{{ if $labels.line }}:{{ $labels.line }}{{ end }}{{ end }}
+            {{- with printf "memtrace_finding_holder_bytes{instance='%s',job_id='%s',id='%s'}" $labels.instance $labels.job_id $labels.id | query }}, kept by {{ . | first | label "held_by" }}{{ end }}
           description: >-
             It will reach its {{ $labels.resource }} limit in about {{ $value | humanizeDuration }}.
             `memtrace jobs` on that node lists its recording.
@@ -42,6 +44,7 @@ groups:
           summary: >-
             {{ $labels.command }} of {{ $labels.user }} on {{ $labels.instance }}
             is about to run out of memory{{ if $labels.file }}, growing at {{ $labels.file }}{{ if $labels.line }}:{{ $labels.line }}{{ end }}{{ end }}
+            {{- with printf "memtrace_finding_holder_bytes{instance='%s',job_id='%s',id='%s'}" $labels.instance $labels.job_id $labels.id | query }}, kept by {{ . | first | label "held_by" }}{{ end }}
           description: >-
             It will reach its {{ $labels.resource }} limit in about {{ $value | humanizeDuration }}.
             Save a checkpoint now.
@@ -54,6 +57,7 @@ groups:
           summary: >-
             {{ $labels.command }} of {{ $labels.user }} on {{ $labels.instance }}
             was OOM-killed{{ if $labels.file }}, after allocating at {{ $labels.file }}{{ if $labels.line }}:{{ $labels.line }}{{ end }}{{ end }}
+            {{- if $labels.held_by }}, kept by {{ $labels.held_by }}{{ end }}
           description: "`memtrace jobs` on that node lists its dump."
 
       - alert: MemtraceAgentDown

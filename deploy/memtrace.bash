@@ -14,14 +14,14 @@ _memtrace() {
 	--format) choices="text json html folded pprof" ;;
 	--links) choices="session multi perf" ;;
 	*)
-		if [[ $word == -* && $command =~ ^(agent|jobs|doctor)$ ]]; then
+		if [[ $word == -* && $command =~ ^(agent|jobs|doctor|inspect)$ ]]; then
 			choices=$(_memtrace_options "$1" "$command")
 		elif [[ $word == -* && $command == report ]]; then
 			choices="--format --from --to --top --json --report-file"
 		elif [[ $word == -* ]]; then
 			choices=$(_memtrace_options "$1" | grep -vxE -- '--(format|from|to)')
 		elif ((COMP_CWORD == 1)); then
-			choices="report agent jobs doctor"
+			choices="report inspect agent jobs doctor"
 		fi
 		;;
 	esac

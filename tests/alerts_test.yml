@@ -10,6 +10,10 @@ tests:
         values: 900x30
       - series: memtrace_finding_growth_bytes_per_second{instance="a",job_id="1-2",user="ops",command="python",resource="host",id="bb",kind="live",file="log.py",line="3"}
         values: 10x7 1000 10x21
+      - series: memtrace_finding_holder_bytes{instance="a",job_id="1-2",resource="host",id="aa",held_by="Logger.history"}
+        values: _x18 5000x12
+      - series: memtrace_finding_holder_bytes{instance="a",job_id="1-2",resource="host",id="bb",held_by="Other.lines"}
+        values: 50x30
       - series: memtrace_memory_time_to_limit_seconds{instance="a",job_id="3-4",resource="host"}
         values: 9000x5 stale
     alert_rule_test:
@@ -27,7 +31,7 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, job_id: 1-2, user: ops, command: python, resource: host, id: aa, kind: live, file: train.py, line: 88, severity: critical}
             exp_annotations:
-              summary: python of ops on a is about to run out of memory, growing at train.py:88
+              summary: python of ops on a is about to run out of memory, growing at train.py:88, kept by Logger.history
               description: It will reach its host limit in about 25m 0s. Save a checkpoint now.
 
   - name: growth without a stack still fires
@@ -47,16 +51,16 @@ tests:
   - name: an OOM kill fires at once
     interval: 1m
     input_series:
-      - series: memtrace_job_oom_kill_timestamp_seconds{instance="a",job_id="1-2",user="ops",command="python",file="train.py",line="88"}
+      - series: memtrace_job_oom_kill_timestamp_seconds{instance="a",job_id="1-2",user="ops",command="python",file="train.py",line="88",held_by="Logger.history"}
         values: _ _ 120x3
     alert_rule_test:
       - {eval_time: 1m, alertname: MemtraceOomKilled, exp_alerts: []}
       - eval_time: 2m
         alertname: MemtraceOomKilled
         exp_alerts:
-          - exp_labels: {instance: a, job_id: 1-2, user: ops, command: python, file: train.py, line: 88, severity: critical}
+          - exp_labels: {instance: a, job_id: 1-2, user: ops, command: python, file: train.py, line: 88, held_by: Logger.history, severity: critical}
             exp_annotations:
-              summary: python of ops on a was OOM-killed, after allocating at train.py:88
+              summary: python of ops on a was OOM-killed, after allocating at train.py:88, kept by Logger.history
               description: "`memtrace jobs` on that node lists its dump."
 
   - name: an agent that is down or stuck fires, and a sound one does not

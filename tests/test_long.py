@@ -2,12 +2,15 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
 
 import pytest
 from harness import JOBS, PROGRAMS, ROOT, marked_line, summary
+from test_inspect import JEMALLOC, check_tensors, inspect
+from test_python import find_python
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("MEMTRACE_LONG"), reason="it takes a quarter of an hour: make test-long"
@@ -78,3 +81,41 @@ def test_a_leak_through_torch_compile(start, trace, tmp_path):
     assert any("torchinductor" in frame.get("file", "") for frame in top["frames"])
     assert top["site"]["file"] == str(job)
     print(top["site"], top["whole_stack_share"])
+
+
+CUDA_11 = [
+    "nvidia-cuda-runtime-cu11==11.7.99",
+    "nvidia-cublas-cu11==11.10.3.66",
+    "nvidia-cudnn-cu11==8.5.0.96",
+]
+
+
+@pytest.mark.parametrize(
+    "version, packages",
+    [
+        ("3.9", ["--no-deps", "torch==1.13.1", "typing_extensions", "numpy<2", *CUDA_11]),
+        ("3.12", ["torch==2.5.1", "numpy"]),  # the old C++ ABI
+        (None, ["--no-deps", "pandas"]),
+        (None, ["--no-deps", "pandas", "pyarrow"]),
+    ],
+)
+def test_tensors_and_data_frames_of_other_wheels(start, tmp_path, version, packages):
+    python, folder = find_python(version) if version else sys.executable, tmp_path / "site-packages"
+    install = ["-m", "pip", "install", "-q", "--no-compile", "--target", folder]
+    subprocess.run([python, *install, *packages], check=True)
+    env = {**os.environ, "PYTHONPATH": str(folder)}
+    held = check_tensors(start(python, JOBS / "planted_tensors.py", env=env))
+    assert ("main() texts" in held) == ("pandas" in packages)
+    shutil.rmtree(folder)
+
+
+def test_tensors_with_jemalloc(start):
+    check_tensors(
+        start(sys.executable, JOBS / "planted_tensors.py", env={**os.environ, **JEMALLOC})
+    )
+
+
+def test_a_structure_too_large_for_a_walk_is_said_to_be(start):
+    report = inspect(start("/usr/bin/python3", JOBS / "many_objects.py", "tree", 10))
+    assert report["held"][0]["path"] == "__main__.kept"
+    assert "more objects than one walk may read" in report["notes"][0]

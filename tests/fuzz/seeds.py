@@ -12,6 +12,8 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import python_heap
+
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURE = ROOT / "tests/fixtures/version-1.mtrace"
 
@@ -108,6 +110,10 @@ def units():
 
 def code():
     return [bytes.fromhex("554889e5534883ec407401534883e4c062f37d4825442401ffc9c3")]
+
+
+def objects():
+    return [python_heap.build()]
 
 
 def line_table():

@@ -21,6 +21,7 @@ enum metric {
 	GROWING,
 	TIME_TO_LIMIT,
 	FINDING,
+	HOLDER,
 	PROCESSES,
 	UNTRACED,
 	PROBED,
@@ -59,6 +60,8 @@ static const struct {
 		"An estimate, present only while the limit is being approached."},
 	[FINDING] = {"memtrace_finding_growth_bytes_per_second",
 		"The rate of one of the largest findings, usually an estimate."},
+	[HOLDER] = {"memtrace_finding_holder_bytes",
+		"An estimate of all that the Python object behind a finding keeps."},
 	[PROCESSES] = {"memtrace_job_processes", "The job's processes."},
 	[UNTRACED] = {"memtrace_job_untraced_processes", "Those of them that can have no stacks."},
 	[PROBED] = {"memtrace_job_probed", "1 while the job has probes, 0 while its totals do."},
@@ -169,6 +172,10 @@ static void put_findings(const struct page *page, const struct report *report, i
 			continue;
 		add_finding_labels(g_string_truncate(labels, length), finding);
 		put(page, FINDING, labels->str, (double)llround(finding->bytes_per_s));
+		/* A label on the rate itself would start a new series when the holder is found. */
+		if (finding->held_by)
+			put(page, HOLDER, add_label(labels, "held_by", finding->held_by->path)->str,
+			    (double)finding->held_by->bytes);
 	}
 }
 
@@ -234,6 +241,8 @@ void metrics__note_kill(struct metrics *metrics, struct watched_job *watched)
 		add_site(labels, report->death->stack);
 	else if (culprit)
 		add_finding_labels(labels, culprit);
+	if (report->cause != CAUSE_SPIKE && culprit && culprit->held_by)
+		add_label(labels, "held_by", culprit->held_by->path);
 	for (size_t i = metrics->kills->len; i--;)
 		if (!strcmp(g_array_index(metrics->kills, struct kill, i).job_id,
 		            watched->identity->id) ||

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "model/history.h"
 #include "report/death_summary.h"
+#include "report/holder_output.h"
 
 /* A kill of the agent loses at most this much. */
 #define WRITE_PERIOD_S         5.0
@@ -39,14 +40,15 @@ static json_t *culprit_of(const struct report *report)
 	if (!finding)
 		return json_null();
 	/* clang-format off */
-	return json_pack("{so ss ss sI so so so}",
+	return json_pack("{so ss ss sI so so so so}",
 		"id", json_sprintf("%08x", finding->id),
 		"resource", resource->name,
 		"kind", kind_names[finding->kind],
 		"bytes_per_s", llround(finding->bytes_per_s),
 		"seconds_to_limit", resource->seconds_to_limit ? json_integer(llround(resource->seconds_to_limit)) : json_null(),
 		"file", text__to_json(site ? site->file ?: site->module : NULL),
-		"line", site && site->line ? json_integer(site->line) : json_null());
+		"line", site && site->line ? json_integer(site->line) : json_null(),
+		"held_by", holder_output__growing(finding->held_by));
 	/* clang-format on */
 }
 
@@ -213,10 +215,13 @@ void watched_job__keep(struct watched_job *watched)
 		return;
 	culprit = report__culprit(report, ANY_RESOURCE);
 	is_news = report->verdict != watched->verdict ||
-	          (culprit ? culprit->id : 0) != watched->culprit_id;
+	          (culprit ? culprit->id : 0) != watched->culprit_id ||
+	          (culprit && culprit->held_by && culprit->held_by->path != watched->holder_path);
 	watched->sample_id = report->latest->id;
 	watched->verdict = report->verdict;
 	watched->culprit_id = culprit ? culprit->id : 0;
+	if (is_news)
+		watched->holder_path = culprit && culprit->held_by ? culprit->held_by->path : NULL;
 	count_expenses(watched, &report->latest->expenses);
 	if (watched->was_resting != job__is_resting(watched->job)) {
 		watched->was_resting = !watched->was_resting;

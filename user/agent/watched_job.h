@@ -31,6 +31,7 @@ struct watched_job {
 	bool was_resting;
 	enum verdict verdict;
 	uint32_t culprit_id;
+	const char *holder_path; /* the last that was logged; interned */
 	struct expenses expenses;
 	double death_s;
 	int death_pid;

@@ -36,7 +36,7 @@ static const struct advice {
          "Bound it, or keep numbers in an array."},
 	{KIND_LIVE, ANY_SPACE, 0, 0,
          "Look for what keeps what this line allocates, such as a list or cache that is never "
-         "cleared, or a missing free."},
+         "cleared."},
 	{KIND_RETAINED, SPACE_HEAP, CLUE_BESIDE_SHARED, 1,
          "This line also has a shared finding, and the small blocks that go with each kept segment "
          "pin the heap. Fix that finding first."},
@@ -65,12 +65,24 @@ static const struct advice {
          "This is harmless. The pages are clean, and the kernel drops them when memory is needed."},
 };
 
+#define NATIVE_CODE_ADVICE                                                                         \
+	"Look for what keeps what this line allocates: a container that is never cleared, or a "   \
+	"missing free."
+
+static bool is_native_code(const struct finding *finding)
+{
+	return finding->stack && finding->stack->site && !finding->stack->site->is_python;
+}
+
 const char *advice__for(const struct finding *finding, const double clue_shares[CLUES])
 {
 	for (const struct advice *row = table; row < table + G_N_ELEMENTS(table); row++)
 		if (row->kind == finding->kind &&
 		    (row->space == ANY_SPACE || row->space == finding->space) &&
 		    (!row->clue || clue_shares[__builtin_ctz(row->clue)] >= row->least_share))
-			return row->text;
+			return row->kind == KIND_LIVE && row->space == ANY_SPACE && !row->clue &&
+			                       is_native_code(finding)
+			               ? NATIVE_CODE_ADVICE
+			               : row->text;
 	return NULL;
 }

@@ -9,3 +9,5 @@
 
 /* clue_shares has, for each bit of enum clue, the part of the finding that shows it. Or NULL. */
 const char *advice__for(const struct finding *finding, const double clue_shares[CLUES]);
+/* Returns NULL if the walks add nothing to what the stack says. */
+const char *advice__from_walks(const struct finding *finding);

@@ -7,6 +7,7 @@
 #include "analysis/ending.h"
 #include "analysis/findings.h"
 #include "analysis/forecast.h"
+#include "analysis/holders.h"
 #include "analysis/notes.h"
 #include "analysis/verdict.h"
 #include "model/history.h"
@@ -39,6 +40,16 @@ static void withhold_advice(const struct resource *resource, const struct report
 			finding->advice = NULL;
 }
 
+/* Free heap can absorb a leak for a long time, while the container's length shows it. */
+static void weigh_holders(const struct report *report, struct resource *resource)
+{
+	double bytes_per_s;
+
+	if (!resource->is_growing && holders__still_growing(report, resource->gpu, &bytes_per_s) &&
+	    bytes_per_s > resource->growth.high_bytes_per_s)
+		resource->doubt = MAX(resource->doubt, DOUBT_HOLDER);
+}
+
 static void add_resource(const struct timeline *timeline, int gpu, const struct urgency *urgency,
                          struct report *report)
 {
@@ -49,6 +60,8 @@ static void add_resource(const struct timeline *timeline, int gpu, const struct 
 	resource.unexplained_bytes_per_s = resource.growth.bytes_per_s;
 	if (resource.is_growing)
 		add_findings(&tree, shares, &resource, report);
+	holders__assign(report, gpu);
+	weigh_holders(report, &resource);
 	withhold_advice(&resource, report);
 	forecast__time_to_limit(report, &resource);
 	g_array_append_val(report->resources, resource);

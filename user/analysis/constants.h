@@ -62,3 +62,17 @@
 #define MINOR_SHARE 0.15
 /* A part that changes the story: it gets a finding without a stack, a note, or the reserve. */
 #define MAJOR_SHARE 0.25
+
+/* Holders. */
+
+/* A holder keeps a line's memory if it has this share of the line's sampled blocks. The newest of
+ * them are still in use elsewhere, and a page of small objects has strangers in it. */
+#define LEAST_LINK_SHARE 0.15
+/* It must also gain this share of the line's rate. A walk does not see all of a native object. */
+#define LEAST_LINKED_RATE_SHARE 0.1
+/* Without addresses, a holder's rate and a finding's must be within this factor of each other. */
+#define ALIKE_RATES 1.7
+/* So many walks would have found a holder, if there were one. */
+#define CONCLUSIVE_WALKS 4
+/* A steady job of this size may well hold more than its user thinks. */
+#define LARGE_JOB_BYTES (1024 * MIB)

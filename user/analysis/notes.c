@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "analysis/constants.h"
+#include "analysis/holders.h"
 #include "base/units.h"
 
 #define NOTE(report, ...) g_ptr_array_add((report)->notes, g_strdup_printf(__VA_ARGS__))
@@ -212,6 +213,33 @@ static void note_blind_spots(struct report *report)
 		     latest->expenses.probe_expiries);
 }
 
+static void note_holders(struct report *report)
+{
+	g_autoptr(GPtrArray) gap_notes = g_ptr_array_new();
+	double used_bytes = 0, bytes_per_s;
+	uint32_t gaps = 0;
+
+	array_for_each (struct resource, resource, report->resources) {
+		const struct holder *holder =
+			holders__still_growing(report, resource->gpu, &bytes_per_s);
+
+		if (holder && !resource->is_growing)
+			NOTE(report, "%s keeps getting longer, by about %s/s.", holder->path,
+			     units__bytes(bytes_per_s).text);
+		used_bytes += (double)resource->used_bytes;
+	}
+	array_for_each (struct process_sample, process, report->latest->processes)
+		gaps |= process->walk_gaps;
+	array_for_each (struct finding, finding, report->findings)
+		if (!finding->held_by && holders__can_have(finding) && !gap_notes->len)
+			walk_gaps__explain(gaps, gap_notes);
+	ptr_array_for_each (char, note, gap_notes)
+		NOTE(report, "%s", note);
+	if (report->verdict == VERDICT_STEADY && used_bytes >= LARGE_JOB_BYTES && !report->death)
+		NOTE(report, "`memtrace inspect -p %d` lists what holds this memory.",
+		     report->latest->pid);
+}
+
 void notes__add(const struct timeline *timeline, struct report *report)
 {
 	note_levelling(report);
@@ -220,6 +248,7 @@ void notes__add(const struct timeline *timeline, struct report *report)
 	note_outside(timeline, report);
 	note_gpus(report);
 	note_blind_spots(report);
+	note_holders(report);
 	note_lazy_free(report);
 	note_coverage(timeline, report);
 }

@@ -180,3 +180,20 @@ GArray *report__holders(const struct report *report, int gpu)
 	g_array_sort(holders, compare_outstanding);
 	return holders;
 }
+
+static int compare_held(const void *left, const void *right)
+{
+	return holder__compare_bytes(((const struct held *)left)->holder,
+	                             ((const struct held *)right)->holder);
+}
+
+GArray *report__held(const struct report *report)
+{
+	GArray *all = array_of(struct held);
+
+	array_for_each (struct process_sample, process, report->latest->processes)
+		array_for_each (struct holder, holder, process->held)
+			g_array_append_vals(all, &(struct held){process->pid, holder}, 1);
+	g_array_sort(all, compare_held);
+	return all;
+}

@@ -76,6 +76,8 @@ struct finding {
 	const char *file;         /* file-cache: the file, or NULL */
 	double spark[SPARK_POINTS];
 	const char *advice;
+	const struct holder *held_by; /* in the latest sample; NULL if none is known for sure */
+	uint32_t walks;               /* that have looked for it */
 };
 
 /* The interval is meant to hold the truth 99 times in 100, and is infinite for too few samples. */
@@ -88,6 +90,7 @@ enum doubt {
 	DOUBT_NONE,
 	DOUBT_FEW_SAMPLES,
 	DOUBT_STEPS,
+	DOUBT_HOLDER, /* a container grows faster than the totals would allow */
 	DOUBT_RISING,
 };
 
@@ -168,5 +171,13 @@ struct outstanding {
 GArray *report__outstanding(const struct report *report);
 /* Who holds a GPU's memory, as far as stacks are known; largest first. */
 GArray *report__holders(const struct report *report, int gpu);
+
+struct held {
+	int pid;
+	const struct holder *holder;
+};
+
+/* The largest holders that the last walk of each process found; largest first. */
+GArray *report__held(const struct report *report);
 
 enum space report__space_of(uint32_t account);

@@ -195,6 +195,9 @@ static char *wait_for_verdict(const struct timeline *timeline, enum doubt doubt)
 	if (doubt == DOUBT_RISING)
 		return g_strdup("memory has been rising; watching whether it levels off or comes "
 		                "back down");
+	if (doubt == DOUBT_HOLDER)
+		return g_strdup(
+			"a container keeps getting longer; watching whether memory follows");
 	if (doubt == DOUBT_STEPS)
 		return g_strdup(
 			"memory has risen in steps; waiting to see whether another one comes");

@@ -5,3 +5,4 @@
 int agent_command__run(int argc, char **argv);
 int jobs__run(int argc, char **argv);
 int doctor__run(int argc, char **argv);
+int inspect_command__run(int argc, char **argv);

@@ -67,6 +67,10 @@ static void print_entry(const json_t *entry)
 			g_string_append_printf(line, " at %s", string_at(finding, "file"));
 		if (number_at(finding, "line"))
 			g_string_append_printf(line, ":%d", (int)number_at(finding, "line"));
+		if (string_at(json_object_get(finding, "held_by"), "path"))
+			g_string_append_printf(
+				line, ", kept by %s",
+				string_at(json_object_get(finding, "held_by"), "path"));
 		print_line(line);
 	}
 	printf("    %s\n", string_at(entry, "recording"));

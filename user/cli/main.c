@@ -28,10 +28,8 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
 } commands[] = {
-	{"agent", agent_command__run},
-	{"jobs", jobs__run},
-	{"doctor", doctor__run},
-	{"--version", print_version},
+	{"agent", agent_command__run},     {"jobs", jobs__run},          {"doctor", doctor__run},
+	{"inspect", inspect_command__run}, {"--version", print_version},
 };
 
 int main(int argc, char **argv)

@@ -13,6 +13,7 @@ const char options_help[] =
 	"Usage: memtrace -p PID [OPTIONS] [INTERVAL [COUNT]]\n"
 	"       memtrace [OPTIONS] [INTERVAL [COUNT]] -- COMMAND...\n"
 	"       memtrace report FILE [--format FORMAT] [--from TIME] [--to TIME]\n"
+	"       memtrace inspect -p PID      list what holds the memory now\n"
 	"       memtrace agent [OPTIONS]     watch every training job on this host\n"
 	"       memtrace jobs [--json]       list the jobs that the agent has watched\n"
 	"       memtrace doctor [-p PID]     check what works here, and how to fix the rest\n"

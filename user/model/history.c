@@ -61,6 +61,8 @@ void history__add(GPtrArray *history, struct sample *sample)
 		array_for_each (struct process_sample, process, previous->processes) {
 			g_array_unref(process->survivors);
 			process->survivors = array_of(struct stack_usage);
+			g_array_unref(process->held);
+			process->held = array_of(struct holder);
 		}
 	g_ptr_array_add(history, sample);
 	if (history->len > HISTORY_SAMPLES)

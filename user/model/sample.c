@@ -10,6 +10,8 @@ static void clear_process(void *pointer)
 	g_array_unref(process->readings);
 	g_array_unref(process->tracked);
 	g_array_unref(process->survivors);
+	g_array_unref(process->growing);
+	g_array_unref(process->held);
 }
 
 struct sample *sample__new(double at_s)
@@ -45,6 +47,8 @@ struct process_sample *sample__add_process(struct sample *sample, int pid, uint3
 		.readings = array_of(struct reading),
 		.tracked = array_of(struct stack_usage),
 		.survivors = array_of(struct stack_usage),
+		.growing = array_of(struct holder),
+		.held = array_of(struct holder),
 	};
 
 	g_array_append_val(sample->processes, process);

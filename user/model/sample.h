@@ -1,6 +1,7 @@
 /* What is known about a job at one moment. Everything that is reported is computed from these. */
 #pragma once
 
+#include "model/holder.h"
 #include "model/limit.h"
 #include "model/stack.h"
 #include "probe_abi.h"
@@ -47,8 +48,12 @@ struct process_sample {
 	const char *cached_file;  /* the mapped file that has gained the most, or NULL; interned */
 	struct heap_counts *heap; /* NULL if no census was taken */
 	GArray *readings;
-	GArray *tracked;   /* struct stack_usage, from probes that stay on */
-	GArray *survivors; /* struct stack_usage, from windows */
+	GArray *tracked;    /* struct stack_usage, from probes that stay on */
+	GArray *survivors;  /* struct stack_usage, from windows */
+	uint32_t walks;     /* of its objects, so far */
+	uint32_t walk_gaps; /* enum walk_gap, of the last one */
+	GArray *growing;    /* struct holder */
+	GArray *held;       /* struct holder: the largest, as of the last walk */
 };
 
 struct gpu_sample {
@@ -109,6 +114,7 @@ struct sample {
 	int pid;
 	bool is_stopped;    /* the main process, by a signal or a debugger */
 	bool is_from_start; /* memtrace started the command, so at_s is also the job's age */
+	bool is_walking;    /* the objects of one of its processes are being read */
 	int64_t host_bytes;
 	int64_t lazy_free_bytes; /* given back with MADV_FREE: resident, but not in host_bytes */
 	int64_t code_bytes;      /* the programs and libraries that its processes have loaded */

@@ -10,6 +10,9 @@
 #define MOST_BYTES     1e16
 #define MOST_SECONDS   1e10
 #define MOST_PROCESSES 4096
+/* Holders of one process. */
+#define MOST_GROWING 32
+#define MOST_HELD    256
 
 enum type {
 	TYPE_BOOL,
@@ -54,7 +57,7 @@ static const struct field sample_fields[] = {
 	ADDED(lazy_free_bytes, TYPE_INT64, MOST_BYTES), ADDED(expenses.lacks_descriptors, TYPE_BOOL, 1),
 	ADDED(expenses.reader_restarts, TYPE_INT32, INT32_MAX),
 	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX),
-	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), END};
+	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), ADDED(is_walking, TYPE_BOOL, 1), END};
 #undef OWNER
 #define OWNER failure
 static const struct field failure_fields[] = {
@@ -77,13 +80,41 @@ static const struct field reading_fields[] = {BELOW(account, ACCOUNTS), AMOUNT(a
 #define OWNER process_sample
 static const struct field process_fields[] = {
 	NUMBER(pid), FIELD(generation, TYPE_INT32, 1, INT32_MAX), NUMBER(rank),
-	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(blind_spot), TEXT(cached_file), END};
+	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(blind_spot), TEXT(cached_file),
+	ADDED(walks, TYPE_INT32, INT32_MAX), ADDED(walk_gaps, TYPE_INT32, INT32_MAX), END};
 #undef OWNER
 #define OWNER stack_usage
 static const struct field usage_fields[] = {
 	STACK(stack, true), BELOW(account, ACCOUNTS), AMOUNT(bytes),
 	FIELD(count, TYPE_INT64, 1, MOST_BYTES), AMOUNT(resident_bytes), AMOUNT(room_bytes),
 	RATE(seen_bytes_per_s), RATE(unchanged_bytes_per_s), END};
+#undef OWNER
+#define OWNER holder
+#define COUNT(name)    FIELD(name, TYPE_INT64, 0, MOST_BYTES)
+#define RESOURCE(name) FIELD(name, TYPE_INT32, HOLDER_HOST, MAX_GPUS - 1)
+static const struct field holder_fields[] = {
+	TEXT(path), TEXT(full_path), TEXT(type), TEXT(item_type), TEXT(example), RESOURCE(gpu),
+	COUNT(bytes), FIELD(length, TYPE_INT64, NO_LENGTH, MOST_BYTES), BELOW(traits, INT32_MAX),
+	FLAG(is_estimated), RATE(bytes_per_s), RATE(items_per_s), END};
+#undef OWNER
+#define OWNER holder_link
+static const struct field link_fields[] = {
+	FIELD(cause, TYPE_INT64, INT64_MIN, (double)INT64_MAX), FIELD(share, TYPE_REAL, 0, 1), END};
+#undef OWNER
+#define OWNER resource_uses
+#define USE(use) COUNT(bytes[use]), COUNT(shared_bytes[use])
+static const struct field uses_fields[] = {
+	RESOURCE(gpu), USE(0), USE(1), USE(2), USE(3), USE(4), USE(5), USE(6), USE(7), USE(8), END};
+G_STATIC_ASSERT(USES == 9 && HOST_PARTS == 6);
+#undef OWNER
+#define OWNER inventory
+static const struct field inventory_fields[] = {COUNT(objects), BELOW(gaps, INT32_MAX), END};
+#undef OWNER
+#define OWNER inspection
+static const struct field inspection_fields[] = {
+	NUMBER(pid), TEXT(name), BELOW(python, PYTHON_STATES), NUMBER(python_minor), COUNT(parts[0]),
+	COUNT(parts[1]), COUNT(parts[2]), COUNT(parts[3]), COUNT(parts[4]), COUNT(parts[5]),
+	FLAG(is_census_partial), END};
 #undef OWNER
 /* clang-format on */
 
@@ -136,17 +167,34 @@ static json_t *encode_all(const struct field *fields, GArray *objects, GPtrArray
 	return list;
 }
 
+/* Each is its fields, and then its links. */
+static json_t *encode_holders(const GArray *holders)
+{
+	json_t *list = json_array();
+
+	array_for_each (struct holder, holder, holders) {
+		json_t *row = json_pack("[o]", encode(holder_fields, holder, NULL));
+
+		for (size_t i = 0; i < holder->link_count; i++)
+			json_array_append_new(row, encode(link_fields, &holder->links[i], NULL));
+		json_array_append_new(list, row);
+	}
+	return list;
+}
+
 static json_t *encode_process(const struct process_sample *process, GPtrArray *stacks)
 {
 	json_t *heap = process->heap ? json_array() : json_null();
 
 	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
 		json_array_append_new(heap, json_integer(((const int64_t *)process->heap)[i]));
-	return json_pack("{so so so so so}", "process", encode(process_fields, process, stacks),
-	                 "census", heap, "readings",
+	return json_pack("{so so so so so so* so*}", "process",
+	                 encode(process_fields, process, stacks), "census", heap, "readings",
 	                 encode_all(reading_fields, process->readings, stacks), "tracked",
 	                 encode_all(usage_fields, process->tracked, stacks), "survivors",
-	                 encode_all(usage_fields, process->survivors, stacks));
+	                 encode_all(usage_fields, process->survivors, stacks), "growing",
+	                 process->growing->len ? encode_holders(process->growing) : NULL, "held",
+	                 process->held->len ? encode_holders(process->held) : NULL);
 }
 
 json_t *codec__to_json(const struct sample *sample, GPtrArray *stacks)
@@ -228,6 +276,27 @@ static bool decode_all(const struct decoder *decoder, const struct field *fields
 	return json_is_array(list);
 }
 
+/* A list that is missing is empty. A holder whose name found no room is left out. */
+static bool decode_holders(const struct decoder *decoder, const json_t *list, size_t most,
+                           GArray *holders)
+{
+	for (size_t i = 0; i < MIN(json_array_size(list), most); i++) {
+		const json_t *row = json_array_get(list, i);
+		struct holder holder = {0};
+
+		if (!decode(decoder, holder_fields, json_array_get(row, 0), &holder))
+			return false;
+		holder.link_count = MIN(json_array_size(row) - 1, HOLDER_LINKS);
+		for (size_t j = 0; j < holder.link_count; j++)
+			if (!decode(decoder, link_fields, json_array_get(row, j + 1),
+			            &holder.links[j]))
+				return false;
+		if (holder.path && holder.full_path && holder.type)
+			g_array_append_val(holders, holder);
+	}
+	return true;
+}
+
 static bool decode_process(const struct decoder *decoder, const json_t *object,
                            struct process_sample *process)
 {
@@ -241,7 +310,10 @@ static bool decode_process(const struct decoder *decoder, const json_t *object,
 	return decode(decoder, process_fields, json_object_get(object, "process"), process) &&
 	       decode_all(decoder, reading_fields, object, "readings", process->readings) &&
 	       decode_all(decoder, usage_fields, object, "tracked", process->tracked) &&
-	       decode_all(decoder, usage_fields, object, "survivors", process->survivors);
+	       decode_all(decoder, usage_fields, object, "survivors", process->survivors) &&
+	       decode_holders(decoder, json_object_get(object, "growing"), MOST_GROWING,
+	                      process->growing) &&
+	       decode_holders(decoder, json_object_get(object, "held"), MOST_HELD, process->held);
 }
 
 static bool decode_sample(const struct decoder *decoder, const json_t *root, struct sample *sample)
@@ -295,4 +367,35 @@ struct sample *codec__decode(const void *data, size_t bytes, find_stack_fn find_
 
 	json_decref(root);
 	return sample;
+}
+
+char *codec__encode_inspection(const struct inspection *inspection)
+{
+	const struct inventory *inventory = inspection->inventory;
+	json_t *root = json_pack("{so so so so}", "inspection",
+	                         encode(inspection_fields, inspection, NULL), "inventory",
+	                         encode(inventory_fields, inventory, NULL), "resources",
+	                         encode_all(uses_fields, inventory->resources, NULL), "held",
+	                         encode_holders(inventory->held));
+	char *text = json_dumps(root, JSON_COMPACT);
+
+	json_decref(root);
+	return text;
+}
+
+struct inspection *codec__decode_inspection(const char *text, size_t bytes)
+{
+	struct inspection *inspection = inspection__new();
+	struct inventory *inventory = inspection->inventory;
+	json_t *root = json_loadb(text, bytes, 0, NULL);
+	const struct decoder decoder = {0};
+
+	if (!decode(&decoder, inspection_fields, json_object_get(root, "inspection"), inspection) ||
+	    !inspection->name ||
+	    !decode(&decoder, inventory_fields, json_object_get(root, "inventory"), inventory) ||
+	    !decode_all(&decoder, uses_fields, root, "resources", inventory->resources) ||
+	    !decode_holders(&decoder, json_object_get(root, "held"), SIZE_MAX, inventory->held))
+		g_clear_pointer(&inspection, inspection__free);
+	json_decref(root);
+	return inspection;
 }

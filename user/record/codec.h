@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "base/names.h"
+#include "model/inspection.h"
 #include "record/format.h"
 
 /* Appends each struct stack that the sample names to stacks. */
@@ -23,3 +24,8 @@ struct decoder {
 };
 
 struct sample *codec__from_json(const json_t *root, const struct decoder *decoder);
+
+/* The same for what `memtrace inspect` has found, apart from the children. The caller frees both.
+ */
+char *codec__encode_inspection(const struct inspection *inspection);
+struct inspection *codec__decode_inspection(const char *text, size_t bytes);

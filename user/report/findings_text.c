@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "base/text.h"
 #include "base/units.h"
+#include "report/holder_output.h"
 #include "report/paragraph.h"
 #include "report/stack_text.h"
 
@@ -189,12 +191,27 @@ static void print_heading(FILE *out, const struct report *report, const struct e
 	fputs(origin_of(entry)->is_estimated ? "   estimated\n" : "\n", out);
 }
 
+static void print_holder(FILE *out, const struct holder *holder, bool has_colour)
+{
+	g_autofree char *raw_extent = holder_output__extent(holder),
+			*raw_content = holder_output__content(holder);
+	g_autofree char *path = text__printable(holder->path),
+			*extent = text__printable(raw_extent);
+
+	fprintf(out, "     kept by  %s%s%s   %s\n", STYLE(has_colour, "1;35"), path,
+	        STYLE(has_colour, "0"), extent);
+	if (raw_content)
+		paragraph__print(out, 14, raw_content);
+}
+
 static void print_entry(FILE *out, const struct report *report, const struct entry *entry,
                         bool has_colour)
 {
 	const struct finding *origin = origin_of(entry), *largest = largest_of(entry);
 
 	print_heading(out, report, entry, has_colour);
+	if (origin->held_by || largest->held_by)
+		print_holder(out, origin->held_by ?: largest->held_by, has_colour);
 	if (origin->kind == KIND_FILE_CACHE)
 		paragraph__print(out, 5, origin->file ?: "no single file stands out");
 	else

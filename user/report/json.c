@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "report/death_summary.h"
+#include "report/holder_output.h"
 #include "report/output.h"
 
 #define SCHEMA 1
@@ -58,11 +59,6 @@ static json_t *or_null(double number)
 	return number ? whole(number) : json_null();
 }
 
-static json_t *resource_name(int gpu)
-{
-	return gpu < 0 ? json_string("host") : json_sprintf("gpu:%d", gpu);
-}
-
 static json_t *finding_of(const struct finding *finding)
 {
 	json_t *pids = json_array(), *processes = json_array(), *object;
@@ -78,7 +74,7 @@ static json_t *finding_of(const struct finding *finding)
 	/* clang-format off */
 	object = json_pack("{so so ss ss so so so so sb sI so so so so so}",
 		"id", json_sprintf("%08x", finding->id),
-		"resource", resource_name(finding->gpu),
+		"resource", holder_output__resource(finding->gpu),
 		"kind", kind_names[finding->kind],
 		"space", space_names[finding->space],
 		"pids", pids,
@@ -93,6 +89,7 @@ static json_t *finding_of(const struct finding *finding)
 		"file", text__to_json(finding->file),
 		"advice", text__to_json(finding->advice));
 	/* clang-format on */
+	json_object_set_new(object, "held_by", holder_output__growing(finding->held_by));
 	add_stack(object, finding->stack);
 	return object;
 }
@@ -134,7 +131,7 @@ static json_t *holders_of(GArray *list)
 
 	array_for_each (struct outstanding, one, list) {
 		json_t *object = json_pack("{si so ss sI so sb sb}", "pid", one->pid, "resource",
-		                           resource_name(one->gpu), "space",
+		                           holder_output__resource(one->gpu), "space",
 		                           space_names[one->space], "bytes", (json_int_t)one->bytes,
 		                           "count", or_null((double)one->count), "estimated",
 		                           !one->count, "whole_stack", one->stack->is_whole);
@@ -151,7 +148,7 @@ static json_t *failure_of(const struct report *report)
 	const struct failure *failure = &report->latest->failure;
 	/* clang-format off */
 	json_t *object = json_pack("{so si so sI so so so so}",
-		"resource", resource_name(failure->gpu),
+		"resource", holder_output__resource(failure->gpu),
 		"pid", failure->pid,
 		"at_s", rounded(failure->at_s, 10),
 		"count", (json_int_t)failure->count,
@@ -200,6 +197,16 @@ static void add_deaths(json_t *root, const struct report *report)
 		                              death_of(report->death)));
 }
 
+static json_t *held_of(const struct report *report)
+{
+	g_autoptr(GArray) all = report__held(report);
+	json_t *array = json_array();
+
+	array_for_each (struct held, held, all)
+		json_array_append_new(array, holder_output__held(held->holder, held->pid));
+	return array;
+}
+
 json_t *output__to_json(const struct report *report, const struct output_opts *opts)
 {
 	const struct expenses *expenses = &report->latest->expenses;
@@ -238,7 +245,8 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 	if (opts->is_final)
 		json_object_set_new(root, "ending", text__to_json(opts->ending));
 	add_deaths(root, report);
-
+	if (opts->is_final || report->cause || output__shows_failure(report, opts))
+		json_object_set_new(root, "held", held_of(report));
 	if ((opts->is_final && opts->is_exact) || report->cause)
 		json_object_set_new(root, "outstanding", holders_of(report__outstanding(report)));
 	if (output__shows_failure(report, opts))

@@ -38,6 +38,16 @@ function stackOf({ site, frames }) {
   ];
 }
 
+function extentOf(holder) {
+  const length = holder.length === null ? "" : ` of ${holder.length.toLocaleString("en")}`;
+  return [
+    holder.traits.includes("cycles") ? "only the collector can free them" : holder.type + length,
+    holder.items_per_s && `+${+holder.items_per_s.toPrecision(2)} a second`,
+    holder.item_type && `${holder.traits.includes("cycles") ? "made of" : "items:"} ${holder.item_type}`,
+    holder.example,
+  ].filter(Boolean).join(", ");
+}
+
 function showVerdict() {
   const { verdict, job, post_mortem: end } = report;
   const top = report.findings.find((finding) => finding.kind !== "file-cache");
@@ -57,6 +67,7 @@ function showVerdict() {
   fill(byId("verdict"), {}, [
     html("div", { class: "quiet" }, `memtrace · ${job.name} (pid ${job.pid}) · traced for ${duration(report.elapsed_s)}`),
     html("h1", { class: tone }, headline),
+    top?.held_by && html("p", { class: "holder" }, "Kept by ", html("code", {}, top.held_by.path)),
     html("p", {}, end?.summary ?? report.waiting_for ?? `The verdict rests on ${duration(report.observed_s)}.`),
     report.notes.map((note) => html("p", { class: "quiet" }, note)),
   ]);
@@ -132,6 +143,7 @@ function showFindings() {
       [html("h2", { class: "site" }, finding.site ? place(finding.site) : finding.file ?? "No stack is known"),
         html("span", { class: "tag" }, `${finding.kind} ${finding.space} · ${finding.resource}`),
         html("strong", {}, `+${bytes(finding.bytes_per_s)}/s`)],
+      finding.held_by && html("p", { class: "holder" }, "Kept by ", html("code", { title: finding.held_by.full_path }, finding.held_by.path), ` ${extentOf(finding.held_by)}`),
       html("p", { class: "quiet" }, `${finding.estimated ? "About " : ""}${bytes(finding.bytes)} since the attach, in pid ${finding.pids.join(", ")}.`),
       finding.advice && html("p", {}, finding.advice),
       stackOf(finding))),
@@ -141,37 +153,31 @@ function showFindings() {
 }
 
 const ROW_PIXELS = 22;
-let root, zoomed;
+const branch = (name, type, parent) => ({ name, type, parent, bytes: 0, children: new Map() });
 
-function buildTree() {
-  const node = (name, type, parent) => ({ name, type, parent, bytes: 0, children: new Map() });
-  root = zoomed = node("all", "group", null);
-  for (const [resource, kind, amount, path] of profile.stacks) {
-    let frames = path.map((number) => profile.frames[number]);
-    if (!byId("native").checked && frames.some(([, isPython]) => isPython)) frames = frames.filter(([, isPython]) => isPython);
-    let at = root;
+// Adds an amount along a path of [name, type], and returns the path's last node.
+function addPath(root, path, amount) {
+  let at = root;
+  at.bytes += amount;
+  for (const [name, type] of path) {
+    if (!at.children.has(name)) at.children.set(name, branch(name, type, at));
+    at = at.children.get(name);
     at.bytes += amount;
-    for (const [name, isPython] of [[`${resource}, ${kind}`], ...frames]) {
-      if (!at.children.has(name)) at.children.set(name, node(name, isPython === undefined ? "group" : isPython ? "python" : "native", at));
-      at = at.children.get(name);
-      at.bytes += amount;
-    }
   }
+  return at;
 }
 
-function drawFlame() {
-  const wanted = byId("search").value.toLowerCase();
-  const matches = (node) => wanted && node.name.toLowerCase().includes(wanted);
-  const matchedBytes = (node) => (matches(node) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + matchedBytes(child), 0));
-  const boxes = [];
+// Draws a tree as rows of boxes. A click on one makes it as wide as the page.
+function drawTree(view, zoomed = view.zoomed) {
+  const { root, area, reset, matches } = view, boxes = [];
   let rows = 0;
   const box = (node, row, from, share) => {
     const button = html("button", {
-      class: matches(node) ? "match" : node.type,
+      class: matches?.(node) ? "match" : node.type,
       style: `top:${row * ROW_PIXELS}px;left:${100 * from}%;width:${100 * share}%`,
-      title: `${node.name}\n${bytes(node.bytes)}, ${((100 * node.bytes) / root.bytes).toFixed(1)}%`,
-    }, node.name);
-    button.onclick = () => { zoomed = node; drawFlame(); };
+      title: `${node.name}\n${bytes(node.bytes)}, ${((100 * node.bytes) / root.bytes).toFixed(1)}%${node.details ? `\n${node.details}` : ""}`,
+    }, node.name, node.details && ` ${bytes(node.bytes)}`);
+    button.onclick = () => drawTree(view, node);
     boxes.push(button);
     rows = Math.max(rows, row + 1);
   };
@@ -187,26 +193,63 @@ function drawFlame() {
   for (let node = zoomed.parent; node; node = node.parent) ancestors.unshift(node);
   ancestors.forEach((node, row) => box(node, row, 0, 1));
   descend(zoomed, ancestors.length, 0);
-  byId("flame").replaceChildren(...boxes);
-  byId("flame").style.height = `${rows * ROW_PIXELS}px`;
-  byId("reset").disabled = zoomed === root;
-  byId("matched").textContent = wanted ? `${bytes(matchedBytes(root))} match` : "";
+  view.zoomed = zoomed;
+  area.replaceChildren(...boxes);
+  area.style.height = `${rows * ROW_PIXELS}px`;
+  reset.disabled = zoomed === root;
+  reset.onclick = () => drawTree(view, root);
+}
+
+function showHeld() {
+  if (!report.held?.length) return;
+  const root = branch("all", "group", null), hasManyPids = report.job.pids.length > 1;
+  const isGrowing = (held) => report.findings.some((f) => f.resource === held.resource && f.held_by?.path === held.path);
+  for (const held of report.held) {
+    const steps = held.traits.includes("cycles") ? [held.full_path] : held.full_path.split(/(?<=\(\)) |(?=[.[])/);
+    const group = hasManyPids ? `${held.resource}, pid ${held.pid}` : held.resource;
+    const node = addPath(root, [[group, "group"], ...steps.map((step) => [step, "python"])], held.bytes);
+    node.details = `${held.path}: ${extentOf(held)}`;
+    node.type = isGrowing(held) ? "grows" : "native";
+  }
+  byId("held").hidden = false;
+  drawTree({ root, area: byId("holders"), reset: byId("holders-reset") }, root);
+}
+
+function stackTree() {
+  const root = branch("all", "group", null);
+  for (const [resource, kind, amount, path] of profile.stacks) {
+    let frames = path.map((number) => profile.frames[number]);
+    if (!byId("native").checked && frames.some(([, isPython]) => isPython)) frames = frames.filter(([, isPython]) => isPython);
+    addPath(root, [[`${resource}, ${kind}`, "group"], ...frames.map(([name, isPython]) => [name, isPython ? "python" : "native"])], amount);
+  }
+  return root;
 }
 
 function showProfile() {
   if (!profile.stacks.length) return;
+  const wanted = () => byId("search").value.toLowerCase();
+  const matches = (node) => wanted() && node.name.toLowerCase().includes(wanted());
+  const matchedBytes = (node) => (matches(node) ? node.bytes : [...node.children.values()].reduce((sum, child) => sum + matchedBytes(child), 0));
+  const view = { area: byId("flame"), reset: byId("reset"), matches };
+  const draw = () => {
+    drawTree(view);
+    byId("matched").textContent = wanted() ? `${bytes(matchedBytes(view.root))} match` : "";
+  };
+  const rebuild = () => {
+    view.root = view.zoomed = stackTree();
+    draw();
+  };
   byId("profile").hidden = false;
   byId("profile-title").textContent = profile.exact ? "Outstanding bytes by stack" : "Growth by stack";
-  byId("search").oninput = drawFlame;
-  byId("reset").onclick = () => { zoomed = root; drawFlame(); };
-  byId("native").onchange = () => { buildTree(); drawFlame(); };
-  buildTree();
-  drawFlame();
+  byId("search").oninput = draw;
+  byId("native").onchange = rebuild;
+  rebuild();
 }
 
 showVerdict();
 fill(byId("charts"), {}, report.resources.map(chartOf));
 showFindings();
+showHeld();
 showProfile();
 byId("footer").textContent =
   `Tracing cost the job about ${report.overhead.lost_s.toFixed(2)} s of ${duration(report.overhead.running_s)}. ` +

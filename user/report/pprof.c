@@ -99,6 +99,8 @@ static void put_sample(struct encoder *encoder, const struct profile_entry *entr
 	with_number(with_number(sample, 2, entry->blocks), 2, entry->bytes);
 	with_message(sample, 3, named_pair(encoder, "resource", entry->resource));
 	with_message(sample, 3, named_pair(encoder, "kind", entry->kind));
+	if (entry->held_by)
+		with_message(sample, 3, named_pair(encoder, "held_by", entry->held_by));
 	with_message(encoder->out, SAMPLE, sample);
 }
 

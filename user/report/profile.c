@@ -8,8 +8,9 @@
 static void add(GArray *entries, int gpu, enum kind kind, const struct stack *stack, int64_t bytes,
                 int64_t blocks)
 {
-	struct profile_entry entry = {"host", kind_names[kind],
-	                              stack && stack->depth ? stack : NULL, bytes, blocks};
+	struct profile_entry entry = {
+		"host", kind_names[kind], stack && stack->depth ? stack : NULL,
+		bytes,  blocks,           NULL};
 
 	if (gpu >= 0)
 		g_snprintf(entry.resource, sizeof(entry.resource), "gpu:%d", gpu);
@@ -20,6 +21,7 @@ static void add(GArray *entries, int gpu, enum kind kind, const struct stack *st
 /* The parts are rounded so that they add up to the finding. */
 static void add_finding(GArray *entries, const struct finding *finding)
 {
+	size_t first = entries->len;
 	int64_t given = 0;
 	double sum = 0;
 
@@ -30,6 +32,8 @@ static void add_finding(GArray *entries, const struct finding *finding)
 		given = llround(sum);
 	}
 	add(entries, finding->gpu, finding->kind, NULL, llround(finding->bytes) - given, 0);
+	for (size_t i = first; finding->held_by && i < entries->len; i++)
+		g_array_index(entries, struct profile_entry, i).held_by = finding->held_by->path;
 }
 
 GArray *profile__of(const struct report *report, bool is_exact)

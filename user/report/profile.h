@@ -8,6 +8,7 @@ struct profile_entry {
 	const char *kind;
 	const struct stack *stack; /* NULL if none is known */
 	int64_t bytes, blocks;
+	const char *held_by; /* raw text, or NULL */
 };
 
 /* With is_exact it is what is outstanding, and otherwise what the findings have gained. */

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "report/death_summary.h"
 #include "report/findings_text.h"
+#include "report/holder_output.h"
 #include "report/output.h"
 #include "report/paragraph.h"
 #include "report/stack_text.h"
@@ -188,6 +189,29 @@ static void print_footer(FILE *out, const struct report *report)
 		paragraph__print(out, 2, note);
 }
 
+static void print_held(FILE *out, const struct report *report, const struct output_opts *opts)
+{
+	g_autoptr(GArray) all = report__held(report);
+
+	fputs(all->len ? "\n  The largest holders, when its objects were last read:\n" : "", out);
+	for (int i = 0; i < (int)all->len && i < opts->top; i++) {
+		const struct held *held = &g_array_index(all, struct held, i);
+		g_autofree char *extent = holder_output__extent(held->holder);
+		g_autoptr(GString) line = g_string_new(NULL);
+
+		g_string_printf(line, "%9s   %s   %s",
+		                units__bytes((double)held->holder->bytes).text, held->holder->path,
+		                extent);
+		if (held->holder->gpu != HOLDER_HOST)
+			g_string_append_printf(line, ", on gpu:%d", held->holder->gpu);
+		if (report->latest->processes->len > 1)
+			g_string_append_printf(line, ", pid %d", held->pid);
+		g_free(extent);
+		extent = text__printable(line->str);
+		fprintf(out, "    %s\n", extent);
+	}
+}
+
 void output__text(FILE *out, const struct report *report, const struct output_opts *opts)
 {
 	if (opts->is_final)
@@ -206,6 +230,8 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	/* After slow growth, where the job happened to be says less than the findings. */
 	if (report->cause == CAUSE_GROWTH)
 		print_death_stack(out, report->death);
+	if (report->cause > CAUSE_UNKNOWN)
+		print_held(out, report, opts);
 	if (opts->is_final && opts->is_exact)
 		print_outstanding(out, report, opts);
 	if (!opts->is_final)

@@ -15,6 +15,12 @@
 /* No process of a reader's has it. */
 #define UNREAD_GENERATION INT32_MAX
 
+/* A walk takes much memory, so the jobs of one memtrace take turns. */
+static struct {
+	const struct job *walker; /* or NULL */
+	bool is_awaited;          /* by another job */
+} walk_turn;
+
 struct job {
 	struct job_opts opts;
 	struct job_ration ration;
@@ -80,6 +86,8 @@ void job__free(struct job *job)
 {
 	if (!job)
 		return;
+	if (walk_turn.walker == job)
+		walk_turn.walker = NULL;
 	report__free(job->report);
 	g_ptr_array_unref(job->history);
 	reader_client__free(job->reader);
@@ -133,6 +141,25 @@ static void add_sample_after_death(struct job *job, struct sample *sample)
 	add_sample(job, sample);
 }
 
+static void request_walks(const struct job *job, struct walk_request requests[WALK_REQUESTS])
+{
+	bool had_turn = walk_turn.walker == job;
+
+	if (had_turn && job->report->latest->is_walking)
+		return;
+	if (had_turn)
+		walk_turn.walker = NULL;
+	if (had_turn && walk_turn.is_awaited) {
+		walk_turn.is_awaited = false;
+	} else if (!walk_turn.walker) {
+		walk_turn.walker = walk_requests__of(job->report, requests) ? job : NULL;
+	} else {
+		struct walk_request unsent[WALK_REQUESTS] = {0};
+
+		walk_turn.is_awaited |= walk_requests__of(job->report, unsent);
+	}
+}
+
 static void guide_reader(struct job *job, bool has_warmed_up, double since_cpu_s)
 {
 	g_autoptr(GArray) requests = stack_requests__of(job->report);
@@ -151,6 +178,7 @@ static void guide_reader(struct job *job, bool has_warmed_up, double since_cpu_s
 	guidance.should_rest = job->idle_policy.is_resting;
 	array_for_each (struct resource, resource, job->report->resources)
 		guidance.needs_samples |= resource__needs_samples(resource);
+	request_walks(job, guidance.walks);
 	guidance.analysis_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - since_cpu_s;
 	reader_client__guide(job->reader, &guidance, requests);
 }

@@ -3,6 +3,7 @@
 
 #include "session/cpu_limits.h"
 #include "session/stack_requests.h"
+#include "session/walk_requests.h"
 
 /* In one sample. */
 #define MOST_DEATHS 16
@@ -34,6 +35,7 @@ struct guidance {
 	double analysis_s;    /* the CPU time that the sample took in the front */
 	bool is_steady, is_near_limit, needs_samples, should_rest;
 	bool has_warmed_up; /* just now, so the samples start over */
+	struct walk_request walks[WALK_REQUESTS];
 	uint32_t request_count;
 	struct stack_request requests[];
 };

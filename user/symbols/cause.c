@@ -122,6 +122,10 @@ static bool shows(const struct stack *stack, const struct sign *sign)
 	for (size_t i = 1; i < MIN(stack->depth, sign->depth); i++) {
 		const struct frame *frame = stack->frames[i];
 
+		/* Whatever called the user's line, as an optimizer does a closure, did not
+		 * allocate. */
+		if (frame == stack->site && frame->is_python && !cause__is_library(frame))
+			break;
 		is_past_python |= frame->is_python;
 		if ((frame->is_python || !is_past_python) &&
 		    has_part(frame->function, sign->function) &&

@@ -87,6 +87,8 @@ struct python_runtime python_layout__detect(struct modules *modules, const struc
 
 			runtime.is_present = true;
 			runtime.code_type = bias + symbol.address;
+			if (module__find_symbol(module, "_PyRuntime", &symbol))
+				runtime.state = bias + symbol.address;
 			runtime.layout = find_layout(module, process, bias);
 			runtime.pool_bytes = runtime.layout && runtime.layout->minor < 10
 			                             ? PAGE_BYTES

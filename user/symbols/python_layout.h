@@ -18,6 +18,7 @@ struct python_runtime {
 	const struct python_layout *layout; /* NULL if there is none, or it is not one we know */
 	uint64_t pool_bytes;                /* of its small objects */
 	uint64_t code_type;                 /* the address of PyCode_Type */
+	uint64_t state;                     /* the address of _PyRuntime, or 0 */
 };
 
 struct python_runtime python_layout__detect(struct modules *modules, const struct process *process,

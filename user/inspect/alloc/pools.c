@@ -34,7 +34,9 @@ bool pools__read(const struct process *process, uint64_t pool_bytes, uint64_t ad
 	return is_in_ram(entry) && read_header(process, pool_bytes, address, pool);
 }
 
-int64_t pools__used_bytes(const struct process *process, uint64_t pool_bytes, uint64_t start)
+/* Returns the bytes in use. addresses may be NULL. */
+static int64_t scan_range(const struct process *process, uint64_t pool_bytes, uint64_t start,
+                          GArray *addresses)
 {
 	uint64_t entries[POOLS_RANGE_BYTES / PAGE_BYTES];
 	int64_t used_bytes = 0;
@@ -45,11 +47,34 @@ int64_t pools__used_bytes(const struct process *process, uint64_t pool_bytes, ui
 	 read_header(process, pool_bytes, start + (offset), &pool))
 	maps__read_pages(process, start, entries, G_N_ELEMENTS(entries));
 	for (uint64_t group = 0; group < POOLS_RANGE_BYTES; group += GROUP_BYTES) {
-		if (!IS_POOL(group) && !IS_POOL(group + GROUP_BYTES - pool_bytes))
+		bool has_pools = IS_POOL(group) || IS_POOL(group + GROUP_BYTES - pool_bytes);
+
+		/* The newest arena may start within the group, and be in use only as far as is
+		 * resident. */
+		for (uint64_t offset = group;
+		     addresses && offset + pool_bytes < group + GROUP_BYTES; offset += pool_bytes)
+			has_pools |= !is_in_ram(entries[(offset + pool_bytes) / PAGE_BYTES]) &&
+			             IS_POOL(offset);
+		if (!has_pools)
 			continue;
-		for (uint64_t offset = group; offset < group + GROUP_BYTES; offset += pool_bytes)
-			if (IS_POOL(offset))
-				used_bytes += (int64_t)pool.blocks * pool.block_bytes;
+		for (uint64_t offset = group; offset < group + GROUP_BYTES; offset += pool_bytes) {
+			if (!IS_POOL(offset))
+				continue;
+			used_bytes += (int64_t)pool.blocks * pool.block_bytes;
+			if (addresses && pool.blocks)
+				g_array_append_vals(addresses, &(uint64_t){start + offset}, 1);
+		}
 	}
 	return used_bytes;
+}
+
+int64_t pools__used_bytes(const struct process *process, uint64_t pool_bytes, uint64_t start)
+{
+	return scan_range(process, pool_bytes, start, NULL);
+}
+
+void pools__list(const struct process *process, uint64_t pool_bytes, uint64_t start,
+                 GArray *addresses)
+{
+	scan_range(process, pool_bytes, start, addresses);
 }

@@ -16,3 +16,6 @@ bool pools__read(const struct process *process, uint64_t pool_bytes, uint64_t ad
 
 /* The bytes of the objects in all pools within POOLS_RANGE_BYTES from start. */
 int64_t pools__used_bytes(const struct process *process, uint64_t pool_bytes, uint64_t start);
+/* Appends the addresses, as uint64_t, of the pools in that range that are in use. */
+void pools__list(const struct process *process, uint64_t pool_bytes, uint64_t start,
+                 GArray *addresses);

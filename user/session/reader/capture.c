@@ -5,6 +5,7 @@
 
 #include "session/reader/probe_scheduler.h"
 #include "session/reader/sampler.h"
+#include "session/reader/walk_scheduler.h"
 
 /* The governor must get its turn even while stacks keep coming. */
 #define EVENTS_SLICE_S 0.004
@@ -21,6 +22,7 @@ struct capture {
 	struct job_totals *totals;
 	struct sampler *sampler;
 	struct probe_scheduler *scheduler;
+	struct walk_scheduler *walks;
 	double started_s;
 	int64_t most_entries;
 	uint32_t expiries;
@@ -77,6 +79,7 @@ struct capture *capture__new(struct prober_client *prober, int events_fd, pid_t 
 	capture->totals = job_totals__new(&capture->tracer, capture->tree);
 	capture->sampler = sampler__new(capture->tree, capture->totals, opts->started_s);
 	capture->scheduler = probe_scheduler__new(&capture->tracer, capture->tree, opts->budget);
+	capture->walks = walk_scheduler__new(capture->tree);
 	return capture;
 }
 
@@ -84,6 +87,7 @@ void capture__free(struct capture *capture)
 {
 	if (!capture)
 		return;
+	walk_scheduler__free(capture->walks);
 	probe_scheduler__free(capture->scheduler);
 	sampler__free(capture->sampler);
 	job_totals__free(capture->totals);
@@ -118,6 +122,7 @@ static struct sample *complete(struct capture *capture, struct sample *sample)
 	sample->expenses = probe_scheduler__expenses(capture->scheduler);
 	sample->expenses.probe_expiries = capture->expiries;
 	process_tree__count_drops(capture->tree, &sample->expenses);
+	sample->is_walking = walk_scheduler__is_walking(capture->walks);
 	sample->failure = capture->failure;
 	sample->is_landmark |= capture->failure.is_new;
 	capture->failure.is_new = false;
@@ -242,6 +247,8 @@ struct capture_step capture__work(struct capture *capture, bool may_sample)
 	if (!is_resting)
 		ptr_array_for_each (struct tracee, tracee, process_tree__tracees(capture->tree))
 			tracee__follow_loader(tracee);
+	if (!sampler__is_in_census(capture->sampler))
+		step.wait_s = fmin(step.wait_s, walk_scheduler__work(capture->walks));
 	if (!may_sample)
 		return step;
 	step.sample = sample_if_due(capture);
@@ -275,6 +282,7 @@ void capture__follow(struct capture *capture, const struct guidance *guidance)
 	sampler__follow(capture->sampler, guidance, probe_scheduler__is_urgent(capture->scheduler),
 	                capture->sample_cpu_s);
 	rest_or_wake(capture, guidance->should_rest);
+	walk_scheduler__follow(capture->walks, guidance);
 }
 
 struct capture_step capture__finish(struct capture *capture)

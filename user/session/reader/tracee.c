@@ -1,8 +1,10 @@
 #include "session/reader/tracee.h"
 
 #include "base/names.h"
+#include "inspect/python/tree.h"
 #include "session/deaths.h"
 #include "session/reader/gpus.h"
+#include "session/reader/marks.h"
 #include "session/reader/survivors.h"
 #include "session/reader/tracked.h"
 #include "symbols/environment.h"
@@ -23,6 +25,7 @@ struct tracee {
 	struct resolver *resolver;
 	struct collector *collector;
 	struct gpus gpus;
+	struct holder_search *holder_search;
 	bool is_resting, has_unknown_python, has_gpu_driver;
 	bool is_death_taken;
 	int rank;
@@ -136,6 +139,7 @@ void tracee__wake(struct tracee *tracee)
 	collector__free(tracee->collector);
 	tracee->collector = collector__new(&tracee->space, tracee->probes, tracee->resolver,
 	                                   tracee->survivors, tracee->tracer->is_exact);
+	tracee->holder_search = tracee->holder_search ?: holder_search__new(tracee->process);
 }
 
 void tracee__rest(struct tracee *tracee)
@@ -145,6 +149,7 @@ void tracee__rest(struct tracee *tracee)
 	tracee->collector = collector__new_idle(tracee->probes, tracee->resolver);
 	g_clear_pointer(&tracee->block_checks, g_array_unref);
 	g_array_set_size(tracee->survivors, 0);
+	g_clear_pointer(&tracee->holder_search, holder_search__free);
 	address_space__clear(&tracee->space);
 }
 
@@ -163,6 +168,7 @@ void tracee__free(struct tracee *tracee)
 	if (!tracee)
 		return;
 	collector__free(tracee->collector);
+	holder_search__free(tracee->holder_search);
 	probes__free(tracee->probes);
 	g_clear_pointer(&tracee->block_checks, g_array_unref);
 	address_space__clear(&tracee->space);
@@ -300,6 +306,25 @@ bool tracee__continue_census(struct tracee *tracee, double deadline_s)
 	return !tracee->block_checks || census__continue(tracee->space.census, deadline_s);
 }
 
+struct holder_search *tracee__holder_search(const struct tracee *tracee)
+{
+	return tracee->holder_search;
+}
+
+void tracee__begin_walk(struct tracee *tracee)
+{
+	struct tracked_source tracked = {&tracee->space, tracee->probes, tracee->resolver,
+	                                 tracee->collector, NULL};
+	g_autoptr(GArray) marks = array_of(struct mark);
+
+	marks__add_survivors(tracee->survivors, marks);
+	/* With --exact the tables have every block, and are too large to copy. */
+	if (!tracee->tracer->is_exact)
+		marks__add_tracked(&tracked, marks);
+	holder_search__begin(tracee->holder_search,
+	                     resolver__python(tracee->resolver, tracee->space.maps), marks);
+}
+
 void tracee__count_drops(const struct tracee *tracee, struct expenses *expenses)
 {
 	for (size_t kind = 0; kind < DROP_KINDS; kind++)
@@ -341,6 +366,8 @@ void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct proce
 	gpus__describe(&tracee->gpus, tracee->collector, out, sample);
 	stack_usages__normalize(out->tracked);
 	stack_usages__normalize(out->survivors);
+	if (tracee->holder_search)
+		holder_search__describe(tracee->holder_search, tracee->gpus.index_of, out);
 	out->rank = tracee->rank;
 	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
 	out->blind_spot = names__intern(NULL, blind_spot_of(tracee));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "session/reader/collector.h"
+#include "session/reader/holder_search.h"
 #include "session/reader/tracer.h"
 
 struct tracee;
@@ -49,6 +50,10 @@ void tracee__add_death_stack(const struct tracee *tracee, struct death *death);
 struct census *tracee__begin_census(struct tracee *tracee);
 /* Works until the deadline, and returns whether nothing is left to do. */
 bool tracee__continue_census(struct tracee *tracee, double deadline_s);
+/* NULL while it rests. */
+struct holder_search *tracee__holder_search(const struct tracee *tracee);
+void tracee__begin_walk(struct tracee *tracee);
+
 /* Adds its stacks to a sample, with the census if one has been finished since the last. */
 void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
                       struct sample *sample);

@@ -1,0 +1,140 @@
+/* `memtrace inspect`: what holds a process's memory now. */
+#include <getopt.h>
+
+#include "cli/commands.h"
+#include "cli/options.h"
+#include "cli/status.h"
+#include "privileged/sandbox.h"
+#include "record/codec.h"
+#include "report/inspection_output.h"
+#include "session/reader/inspector.h"
+
+#define TEXT_TOP 10
+#define JSON_TOP 100
+#define MOST_TOP 1000
+/* A walk's own budget ends it long before this. */
+#define MOST_S 120.0
+
+/* clang-format off */
+static const char help[] =
+	"Usage: memtrace inspect -p PID [--json] [--top N] [-o FILE]\n"
+	"\n"
+	"Shows what a process's memory is made of, and which Python objects hold the most of it on\n"
+	"the host and on each GPU. It only reads: the process is not paused, and gets no probes.\n"
+	"\n"
+	"  -p, --pid PID      the process\n"
+	"  --json             print JSON\n"
+	"  --top N            holders for each resource (10; 100 in JSON)\n"
+	"  -o, --output FILE  also save the JSON to FILE, which must not exist\n";
+/* clang-format on */
+
+struct inspect_options {
+	int pid, top;
+	bool is_json, wants_help;
+	const char *path;
+};
+
+static int parse(int argc, char **argv, struct inspect_options *options, struct error *error)
+{
+	static const struct option known[] = {
+		{"pid", required_argument, NULL, 'p'}, {"output", required_argument, NULL, 'o'},
+		{"top", required_argument, NULL, 't'}, {"json", no_argument, NULL, 'j'},
+		{"help", no_argument, NULL, 'h'},      {0},
+	};
+	int option, result = 0;
+
+	opterr = 0;
+	while (!result && (option = getopt_long(argc, argv, "+:p:o:h", known, NULL)) != -1) {
+		if (option == 'p')
+			result = options__parse_count("--pid", optarg, INT32_MAX, &options->pid,
+			                              error);
+		else if (option == 't')
+			result = options__parse_count("--top", optarg, MOST_TOP, &options->top,
+			                              error);
+		else if (option == 'o')
+			options->path = optarg;
+		else if (option == 'j')
+			options->is_json = true;
+		else if (option == 'h')
+			options->wants_help = true;
+		else
+			result = options__refuse(option, argv[optind - 1], error);
+	}
+	if (!result && optind < argc)
+		return options__refuse(-1, argv[optind], error);
+	if (!result && !options->pid && !options->wants_help)
+		return error__set(error, EINVAL, "Give its pid: memtrace inspect -p PID",
+		                  "no process to inspect");
+	return result;
+}
+
+static int look(const struct inspect_options *options, struct inspection **inspection,
+                struct error *error)
+{
+	struct process *process = NULL;
+	int most_holders = MAX(options->top, JSON_TOP),
+	    result = process__open(options->pid, &process, error);
+	g_autoptr(GBytes) reply = NULL;
+
+	result = result
+	                 ?: sandbox__inspect(process, inspector__run, &most_holders, MOST_S, &reply,
+	                                     error);
+	if (!result)
+		*inspection = codec__decode_inspection(g_bytes_get_data(reply, NULL),
+		                                       g_bytes_get_size(reply));
+	if (!result && (!*inspection || !process__is_current(process)))
+		result =
+			error__set(error, ESRCH, "Check that it is still running, and try again.",
+		                   "pid %d ended or changed while it was being read", options->pid);
+	else if (!result)
+		process__children(process, (*inspection)->children);
+	process__free(process);
+	return result;
+}
+
+static int flush(FILE *out, const char *name, struct error *error)
+{
+	if (!fflush(out) && !ferror(out))
+		return 0;
+	return error__set(error, errno ?: EIO, "Send it somewhere else.", "cannot write to %s: %s",
+	                  name, g_strerror(errno));
+}
+
+static int inspect(const struct inspect_options *options, struct error *error)
+{
+	struct inspection *inspection = NULL;
+	FILE *file = NULL;
+	int result = look(options, &inspection, error);
+
+	if (!result && options->path)
+		result = stream__open(options->path, false, NULL, &file, error);
+	if (file) {
+		inspection_output__json(file, inspection, options->top ?: JSON_TOP);
+		result = flush(file, options->path, error);
+	}
+	if (!result && options->is_json)
+		inspection_output__json(stdout, inspection, options->top ?: JSON_TOP);
+	else if (!result)
+		inspection_output__text(stdout, inspection, options->top ?: TEXT_TOP);
+	stream__close(file);
+	inspection__free(inspection);
+	return result ?: flush(stdout, "the output", error);
+}
+
+int inspect_command__run(int argc, char **argv)
+{
+	struct inspect_options options = {0};
+	struct error error;
+
+	if (parse(argc, argv, &options, &error)) {
+		error__print(&error);
+		return STATUS_USAGE;
+	}
+	if (options.wants_help) {
+		fputs(help, stdout);
+	} else if (inspect(&options, &error)) {
+		error__print(&error);
+		return STATUS_FAILED;
+	}
+	return STATUS_DONE;
+}

@@ -1,0 +1,95 @@
+#include "inspect/python/interpreter.h"
+
+#include <string.h>
+
+#include "inspect/python/containers.h"
+
+#define MAX_THREADS    4096
+#define MAX_FRAMES     1024
+#define SEARCHED_BYTES 16384
+
+/* The runtime's own word is preferred, since these structures change between patch releases. */
+static uint64_t offset_of(struct python *python, int stated_at, int compiled)
+{
+	return stated_at ? python__word(python, python->target->runtime + stated_at)
+	                 : (uint64_t)compiled;
+}
+
+static bool has_module(struct python *python, uint64_t dict, const char *name)
+{
+	struct object module;
+
+	return object__read_as(python, dict__find(python, dict, name), FORM_MODULE, &module);
+}
+
+/* It is recognized by its content, which needs no offset and confirms all that led to it. */
+static bool find_modules(struct python *python, uint64_t state, struct object *modules)
+{
+	for (uint64_t at = state; at < state + SEARCHED_BYTES; at += 8)
+		if (object__read_as(python, python__word(python, at), FORM_DICT, modules) &&
+		    has_module(python, modules->address, "sys") &&
+		    has_module(python, modules->address, "builtins"))
+			return true;
+	return false;
+}
+
+/* The pointer to the main interpreter follows the head of the list of all. */
+static uint64_t main_state(struct python *python)
+{
+	const struct object_layout *layout = python->layout;
+	uint64_t head = python->target->runtime +
+	                offset_of(python, layout->debug_interpreters, layout->runtime_interpreters);
+
+	return python__word(python, head + 8);
+}
+
+bool interpreter__find(struct python *python, struct interpreter *interpreter)
+{
+	const struct object_layout *layout = python->layout;
+	uint64_t state = main_state(python), gc;
+
+	if (!memory__is_pointer(state) || !find_modules(python, state, &interpreter->modules))
+		return false;
+	interpreter->first_thread =
+		state + offset_of(python, layout->debug_threads, layout->interpreter_threads);
+	gc = (layout->minor == 8 ? python->target->runtime : state) +
+	     offset_of(python, layout->debug_gc_state, layout->gc_state);
+	interpreter->is_collector_off = !memory__u32(python->memory, gc + layout->gc_enabled);
+	return true;
+}
+
+/* The lists change while they are read, so one may loop or lead anywhere. */
+static GArray *follow_list(struct python *python, uint64_t address, int next, size_t most)
+{
+	GArray *list = array_of(uint64_t);
+
+	for (; memory__is_pointer(address) && list->len < most;
+	     address = python__word(python, address + next))
+		g_array_prepend_val(list, address);
+	return list;
+}
+
+GArray *interpreter__threads(struct python *python, const struct interpreter *interpreter)
+{
+	return follow_list(python, python__word(python, interpreter->first_thread),
+	                   python->layout->thread_next, MAX_THREADS);
+}
+
+GArray *interpreter__frames(struct python *python, uint64_t thread)
+{
+	const struct object_layout *layout = python->layout;
+	uint64_t frame = python__word(python, thread + layout->thread_frame);
+
+	if (layout->minor == 11 || layout->minor == 12)
+		frame = python__word(python, frame + layout->cframe_frame);
+	return follow_list(python, frame, layout->frame_previous, MAX_FRAMES);
+}
+
+bool interpreter__is_user_code(struct python *python, uint64_t code)
+{
+	char file[512];
+
+	return object__text(python, python__word(python, code + python->layout->code_filename),
+	                    file, sizeof(file)) &&
+	       !python->target->is_library(file);
+}

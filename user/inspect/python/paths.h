@@ -1,0 +1,18 @@
+/* Spells the path to a node as a person would write it. It shows names, and never data. */
+#pragma once
+
+#include "inspect/python/tree.h"
+
+#define GARBAGE_PATH "unreachable cycles"
+
+/* From the root: "main() trainer.callbacks[2].history". The caller frees it. */
+char *paths__full(struct tree *tree, uint32_t node);
+/* From the last of the user's own code: "EmbeddingLogger.history". The caller frees it. */
+char *paths__short(struct tree *tree, uint32_t node);
+
+/* Whether the last step is to an item that has no name: an index, or a key that may be data. */
+bool paths__ends_at_item(struct tree *tree, uint32_t node);
+/* Whether it is one of the dicts in which an nn.Module keeps its parts. */
+bool paths__is_network_part(struct tree *tree, uint32_t node);
+/* What the last name on its path says that a node is, as enum trait. */
+uint32_t paths__traits(struct tree *tree, uint32_t node);
