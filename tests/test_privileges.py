@@ -220,7 +220,7 @@ def test_the_agent_forgets_the_names_of_jobs_that_have_ended(agent, cgroup, star
             ]
             assert sum(len(frame.get("file", "").encode()) > 4000 for frame in frames) > 50
         wait_until(lambda: not node.series("memtrace_job_processes"), "the jobs to go", 0.3)
-        return Meter(node.pid).pss_mib()
+        return Meter(node.pid).anonymous_mib()
 
     node = agent(*matching("python3"))
     before, *_, after = (crash_some(6) for _ in range(4))

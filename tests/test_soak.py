@@ -47,7 +47,7 @@ def test_the_agent_stays_flat_under_short_lived_processes(agent, cgroup, start):
         time.sleep(2)
         entries = sum(sample.value for sample in node.series("memtrace_map_entries"))
         descriptors = min((open_files(node.pid) for _ in range(20)), key=len)
-        levels = Meter(node.pid).pss_mib(), len(descriptors), entries
+        levels = Meter(node.pid).anonymous_mib(), len(descriptors), entries
         processes = len({name for name in descriptors if name.endswith("/statm")})
         time.sleep(2)
         wakes = len(node.logged("probes_on", pid=parent.pid))

@@ -62,6 +62,15 @@ class Meter:
         self.peak_pss_mib = max(self.peak_pss_mib, pss_mib)
         return pss_mib
 
+    def anonymous_mib(self) -> float:
+        """PSS without file pages, whose share rises when another user of the file ends."""
+
+        def read_kib(process: psutil.Process) -> float:
+            rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+            return sum(map(int, re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)))
+
+        return self._total(read_kib) / 2**10
+
     def bpf_maps_mib(self) -> float:
         """Kernel memory, which is in no process's PSS unless the map is also mapped."""
         maps = {}
