@@ -17,9 +17,9 @@ _memtrace() {
 		if [[ $word == -* && $command =~ ^(agent|jobs|doctor|inspect)$ ]]; then
 			choices=$(_memtrace_options "$1" "$command")
 		elif [[ $word == -* && $command == report ]]; then
-			choices="--format --from --to --top --json --report-file"
+			choices="--format --from --to --every --fail-on-growth --top --json --report-file"
 		elif [[ $word == -* ]]; then
-			choices=$(_memtrace_options "$1" | grep -vxE -- '--(format|from|to)')
+			choices=$(_memtrace_options "$1" | grep -vxE -- '--(format|from|to|every)')
 		elif ((COMP_CWORD == 1)); then
 			choices="report inspect agent jobs doctor"
 		fi
