@@ -119,3 +119,10 @@ def test_a_structure_too_large_for_a_walk_is_said_to_be(start):
     report = inspect(start("/usr/bin/python3", JOBS / "many_objects.py", "tree", 10))
     assert report["held"][0]["path"] == "__main__.kept"
     assert "more objects than one walk may read" in report["notes"][0]
+
+
+@pytest.mark.parametrize("shape", ["floats", "square"])
+def test_a_hundred_million_objects_are_sized_from_a_sample(start, shape):
+    target = start("/usr/bin/python3", JOBS / "many_objects.py", shape, 100)
+    report = inspect(target)
+    assert report["held"][0]["bytes"] == pytest.approx(int(target.expect("BYTES")), rel=0.1)

@@ -235,7 +235,7 @@ static bool decode_field(const struct decoder *decoder, const struct field *fiel
 	}
 	if (field->type == TYPE_STACK) {
 		*(const struct stack **)at =
-			json_is_integer(value)
+			json_is_integer(value) && decoder->find_stack
 				? decoder->find_stack(decoder->context, json_integer_value(value))
 				: NULL;
 		return *(const struct stack **)at || (json_is_null(value) && !field->least);

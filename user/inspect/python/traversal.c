@@ -37,10 +37,11 @@ struct expansion {
 	struct items items;
 	struct visit parent; /* its payer is the container's node, and its flags are inherited */
 	bool is_namespace;
-	uint64_t exact;   /* so many of the first items, and of the last, are all read */
-	uint64_t stride;  /* of the others, one in so many is */
-	uint64_t skipped; /* and of a huge container, so many slots are left out after each batch */
-	uint64_t counts[2]; /* the new keys and values so far */
+	uint64_t exact;        /* so many of the first items, and of the last, are all read */
+	uint64_t stride;       /* of the others, one in so many is */
+	uint64_t most_skipped; /* slots before each batch, where there are too many to look at */
+	uint64_t skipped;      /* before this one */
+	uint64_t counts[2];    /* the new keys and values so far */
 };
 
 struct traversal {
@@ -194,12 +195,25 @@ static void offer_item(struct traversal *traversal, struct expansion *expansion,
 	traversal__offer(traversal, visit);
 }
 
+/* The next batch then stands for the slots that were left out too. Returns its first slot. */
+static uint64_t skip_slots(struct expansion *expansion)
+{
+	struct items *items = &expansion->items;
+	uint64_t left = items->slots - items->next_slot, kept = expansion->exact + ITEM_BATCH;
+
+	expansion->skipped = expansion->counts[0] >= expansion->exact && left > kept
+	                             ? MIN(expansion->most_skipped, left - kept)
+	                             : 0;
+	items__skip(items, expansion->skipped);
+	return items->next_slot;
+}
+
 /* Returns false when the container has been read. */
 static bool expand_batch(struct traversal *traversal, struct expansion *expansion)
 {
 	struct items *items = &expansion->items;
 	const struct visit *parent = &expansion->parent;
-	uint64_t first = items->next_slot, last = 0;
+	uint64_t first = skip_slots(expansion), last = 0;
 	struct item batch[ITEM_BATCH];
 	size_t count = items__next(traversal->python, items, batch);
 	struct object object;
@@ -224,9 +238,7 @@ static bool expand_batch(struct traversal *traversal, struct expansion *expansio
 			           first + i);
 	}
 	traversal->slots += count;
-	if (expansion->counts[0] >= expansion->exact &&
-	    items->next_slot + expansion->skipped + expansion->exact < items->slots)
-		items__skip(items, expansion->skipped);
+
 	if (count && items->next_slot < items->slots)
 		return true;
 	if (parent->address == tree__node(traversal->tree, parent->payer.node)->address &&
@@ -268,7 +280,7 @@ static void expand(struct traversal *traversal, const struct visit *visit,
 	if (items->length > sample && expansion.parent.flags & VISIT_FOLDED) {
 		expansion.exact = sample / 8;
 		expansion.stride = MAX(items->length / part / sample + 1, 2);
-		expansion.skipped = (part - 1) * ITEM_BATCH;
+		expansion.most_skipped = (part - 1) * ITEM_BATCH;
 		tree__node(traversal->tree, visit->payer.node)->flags |= NODE_SAMPLED;
 	}
 	if (is_long(items))

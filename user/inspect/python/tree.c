@@ -18,7 +18,7 @@
 
 /* The parts of a walk's memory. The queues and the search for cycles take the rest. */
 #define CACHE_PART 0.17
-#define SEEN_PART  0.12
+#define SEEN_PART  0.3
 #define NODES_PART 0.22
 
 static int compare_marks(const void *left, const void *right)
