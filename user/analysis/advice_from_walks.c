@@ -54,7 +54,7 @@ static const struct {
          "keep "
          "less of each item."},
 	{KIND_RETAINED, 0,
-         "Its small items lie between freed blocks, so the heap can neither be reused nor shrink. "
+         "Its items lie between freed blocks, so the heap can neither be reused nor shrink. "
          "Keep them in one preallocated buffer, or set MALLOC_MMAP_THRESHOLD_=65536."},
 };
 

@@ -29,6 +29,13 @@ static double rising_bytes_per_s(const struct attribution *attribution)
 	return sum;
 }
 
+static bool awaits_line(const struct report *report, const struct resource *resource)
+{
+	const struct finding *culprit = report__culprit(report, resource->gpu);
+
+	return !culprit || (!culprit->stack && !culprit->held_by);
+}
+
 /* Returns 0 if none is. */
 static int suspected_pid(const struct report *report)
 {
@@ -37,7 +44,8 @@ static int suspected_pid(const struct report *report)
 	bool is_suspected = report->is_near_limit;
 
 	array_for_each (struct resource, resource, report->resources)
-		is_suspected |= resource->suspected_bytes_per_s > 0 && !resource->is_growing;
+		is_suspected |=
+			resource->suspected_bytes_per_s > 0 && awaits_line(report, resource);
 	for (size_t i = 0; is_suspected && i < report->latest->processes->len; i++) {
 		double per_s = rising_bytes_per_s(&report->attributions[i]);
 
