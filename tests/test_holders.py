@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from fleet import matching
 from harness import BUILD, JOBS, MEMTRACE, replay, run_memtrace
 from selenium.webdriver.common.by import By
 from test_formats import open_page  # noqa: F401
@@ -150,3 +151,15 @@ def test_inspect_counts_what_pytorch_has_allocated_on_a_gpu(on_gpu):
         "main() pending": 7,
         "Trainer.outputs": 5,
     }
+
+
+def test_the_agent_names_the_holders_of_two_jobs(agent, cgroup, start):
+    paths = {"attribute": "Logger.history", "cache": "__main__.embed.cache"}
+    jobs = {case: start(*cgroup.prefix, "/usr/bin/python3", KEEPERS, case) for case in paths}
+    node = agent(*matching("python3"))
+    for case, job in jobs.items():
+        series = node.sample("memtrace_finding_holder_bytes", held_by=paths[case])
+        assert series.labels["job_id"].startswith(f"{job.pid}-") and series.value > 1e6
+        findings = [event["finding"] for event in node.logged("verdict", pid=job.pid)]
+        assert {f["held_by"]["path"] for f in findings if f and f["held_by"]} == {paths[case]}
+    assert "kept by Logger.history" in run_memtrace("jobs", "--state-dir", node.state).stdout

@@ -157,3 +157,12 @@ def test_a_program_without_python_has_parts_and_no_holders(start):
 def test_mistakes_get_a_remedy(args, status):
     result = run_memtrace("inspect", *args)
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (status, "", 2)
+
+
+def test_no_walk_starts_where_it_could_kill_the_job(start, limited):
+    prefix = limited(100 * MIB)
+    source = "kept = b'x' * (60 << 20); print('READY', flush=True); input()"
+    target = start(*prefix, "/usr/bin/python3", "-c", source)
+    report = inspect(target, prefix=prefix)
+    assert report["held"] == [] and "too little room" in report["notes"][0]
+    assert inspect(target)["held"][0]["path"] == "__main__.kept"
