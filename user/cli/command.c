@@ -88,12 +88,15 @@ static bool has_stopped(const struct command *command)
 
 void command__release(struct command *command, struct job *job)
 {
-	while (job__awaits_libraries(job, true)) {
+	bool will_stop;
+
+	do {
+		will_stop = job__awaits_libraries(job, true);
 		kill(command->pid, SIGCONT);
-		if (!has_stopped(command))
-			break;
-	}
+	} while (will_stop && has_stopped(command));
+	/* Samples begin here, so the command must be running by now. */
 	job__awaits_libraries(job, false);
+	/* In case it has stopped since the last look. */
 	kill(command->pid, SIGCONT);
 	close_fd(&command->gate_fd);
 	command->gate_fd = -1;
