@@ -14,6 +14,11 @@
 #define SEGMENT_BYTES POOLS_RANGE_BYTES
 #define HOT_PRIORITY  16
 #define MAX_SEGMENTS  65536
+/*
+ * A leak fills free chunks first, so a new segment with this much free is taken to be changing.
+ * The full ones are not, or all of a large heap would be read again.
+ */
+#define ROOMY_BYTES (int64_t)(SEGMENT_BYTES / 32)
 
 struct segment {
 	uint64_t start;
@@ -215,9 +220,11 @@ static void leave(struct census *census, struct segment *segment)
 	census->walked.skipped_bytes = (int64_t)census->walk.skipped_bytes;
 	census->is_brk_glibcs |= !segment->heap->is_arena &&
 	                         census->walk.at > segment->entry + 2 * census->walk.skipped_bytes;
-	/* A first count is no change, or all of a large heap would be read again. */
-	segment->is_hot = segment->counts &&
-	                  memcmp(segment->counts, &census->walked, sizeof(census->walked)) != 0;
+	if (segment->counts)
+		segment->is_hot =
+			memcmp(segment->counts, &census->walked, sizeof(census->walked)) != 0;
+	else
+		segment->is_hot = census->walked.free_bytes >= ROOMY_BYTES;
 	g_free(segment->counts);
 	segment->counts = g_memdup2(&census->walked, sizeof(census->walked));
 	segment->exit = MAX(census->walk.at, census->walk.stop);
