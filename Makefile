@@ -220,7 +220,7 @@ python-layouts:
 		>user/inspect/python/layouts.c
 
 acceptance: all
-	$(SUDO) $(VENV)/python -B tools/score.py --memtrace $(BUILD)/memtrace
+	$(SUDO) $(VENV)/python -B tools/score.py --holders --memtrace $(BUILD)/memtrace
 
 overhead: all
 	for model in mlp transformer; do for health in "" --healthy; do \
