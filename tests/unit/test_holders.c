@@ -2,6 +2,7 @@
 #include "job_model.h"
 
 #include "record/codec.h"
+#include "session/walk_requests.h"
 
 #define LEAK_PER_S 1e6
 #define CAUSE      1001
@@ -69,6 +70,20 @@ TEST(a_rate_alone_names_a_holder_only_without_doubt)
 	assert_null(LEAK_WITH(true, growing("one", LEAK_PER_S, NO_LINK),
 	                      growing("another", LEAK_PER_S, NO_LINK))
 	                    ->held_by);
+}
+
+TEST(growth_without_a_line_gets_more_than_a_first_walk)
+{
+	for (int seconds = 7; seconds <= 30; seconds += 23) {
+		struct job_model model = {.live_per_s = LEAK_PER_S};
+		struct report *report = analyse_for(&model, seconds);
+		struct walk_request requests[WALK_REQUESTS] = {0};
+
+		assert_int_equal(report->findings->len, 0);
+		assert_true(walk_requests__of(report, requests));
+		assert_int_equal(requests[0].is_growing, seconds == 30);
+		report__free(report);
+	}
 }
 
 TEST(only_a_finding_without_a_stack_takes_its_id_from_its_holder)
@@ -159,6 +174,7 @@ TEST(a_recording_keeps_holders_and_their_links)
 
 RUN_TESTS(CASE(addresses_outweigh_a_closer_rate),
           CASE(a_rate_alone_names_a_holder_only_without_doubt),
+          CASE(growth_without_a_line_gets_more_than_a_first_walk),
           CASE(only_a_finding_without_a_stack_takes_its_id_from_its_holder),
           CASE(advice_follows_what_is_held),
           CASE(a_container_that_keeps_growing_speaks_against_steady),

@@ -36,25 +36,37 @@ static bool awaits_line(const struct report *report, const struct resource *reso
 	return !culprit || (!culprit->stack && !culprit->held_by);
 }
 
-/* Returns 0 if none is. */
-static int suspected_pid(const struct report *report)
+static bool is_unexplained(const struct resource *resource)
 {
-	double most_per_s = 0;
-	int pid = report->is_near_limit ? report->latest->pid : 0;
-	bool is_suspected = report->is_near_limit;
+	return resource->is_growing &&
+	       resource->unexplained_bytes_per_s > MAJOR_SHARE * resource->growth.bytes_per_s;
+}
 
-	array_for_each (struct resource, resource, report->resources)
-		is_suspected |=
-			resource->suspected_bytes_per_s > 0 && awaits_line(report, resource);
-	for (size_t i = 0; is_suspected && i < report->latest->processes->len; i++) {
+/* For memory that rises without a line so far, so that the holder is known when the line comes. */
+static struct walk_request request_ahead(const struct report *report)
+{
+	struct walk_request request = {0};
+	bool is_suspected = report->is_near_limit;
+	double most_per_s = 0;
+
+	array_for_each (struct resource, resource, report->resources) {
+		if (awaits_line(report, resource)) {
+			is_suspected |= resource->suspected_bytes_per_s > 0;
+			request.is_growing |= is_unexplained(resource);
+		}
+	}
+	if (report->is_near_limit || request.is_growing)
+		request.pid = report->latest->pid;
+	for (size_t i = 0; (is_suspected || request.pid) && i < report->latest->processes->len;
+	     i++) {
 		double per_s = rising_bytes_per_s(&report->attributions[i]);
 
 		if (per_s > most_per_s) {
 			most_per_s = per_s;
-			pid = sample__process_at(report->latest, i)->pid;
+			request.pid = sample__process_at(report->latest, i)->pid;
 		}
 	}
-	return pid;
+	return request;
 }
 
 bool walk_requests__of(const struct report *report, struct walk_request requests[WALK_REQUESTS])
@@ -68,6 +80,6 @@ bool walk_requests__of(const struct report *report, struct walk_request requests
 				g_array_index(finding->parts, struct part, 0).pid, true,
 				finding->id};
 	if (!count)
-		requests[0].pid = suspected_pid(report);
+		requests[0] = request_ahead(report);
 	return requests[0].pid;
 }

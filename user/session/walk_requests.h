@@ -7,10 +7,9 @@
 
 struct walk_request {
 	int pid; /* 0: none */
-	/* Without a finding, memory only seems to rise, and the walk is one to compare with later.
-	 */
-	bool has_finding;
-	uint32_t finding_id;
+	/* If not, memory only seems to rise, and the walk is one to compare with later. */
+	bool is_growing;
+	uint32_t finding_id; /* 0 for growth that has no finding yet */
 };
 
 /* The most needed comes first. Returns whether there is any. */

@@ -97,13 +97,13 @@ void holder_search__continue(struct holder_search *search, double deadline_s)
 	search->ended_s = now_s();
 }
 
-double holder_search__due_s(const struct holder_search *search, bool has_finding)
+double holder_search__due_s(const struct holder_search *search, bool is_growing)
 {
 	int doublings = CLAMP((int)search->walks_for_finding - QUICK_WALKS + 1, 0, MOST_DOUBLINGS);
 
 	if (!search->ended_s)
 		return 0;
-	return search->ended_s + (has_finding ? ldexp(FIRST_PAUSE_S, doublings) : BASELINE_S);
+	return search->ended_s + (is_growing ? ldexp(FIRST_PAUSE_S, doublings) : BASELINE_S);
 }
 
 void holder_search__hurry(struct holder_search *search, uint32_t finding_id)

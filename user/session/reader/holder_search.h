@@ -17,7 +17,7 @@ bool holder_search__is_walking(const struct holder_search *search);
 void holder_search__continue(struct holder_search *search, double deadline_s);
 
 /* When its next walk is due, if one is wanted. */
-double holder_search__due_s(const struct holder_search *search, bool has_finding);
+double holder_search__due_s(const struct holder_search *search, bool is_growing);
 /* Makes the next walks come as soon as the first did, since there is something new to explain. */
 void holder_search__hurry(struct holder_search *search, uint32_t finding_id);
 

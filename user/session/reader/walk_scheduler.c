@@ -62,12 +62,11 @@ void walk_scheduler__follow(struct walk_scheduler *scheduler, const struct guida
 		struct tracee *tracee = awake_tracee(scheduler, request->pid);
 
 		/* Suspicions may spend only what is more than a finding needs. */
-		if (!tracee || scheduler->balance_s <= (request->has_finding ? 0 : RESERVE_S * 0.9))
+		if (!tracee || scheduler->balance_s <= (request->is_growing ? 0 : RESERVE_S * 0.9))
 			continue;
-		if (request->has_finding)
+		if (request->is_growing)
 			holder_search__hurry(tracee__holder_search(tracee), request->finding_id);
-		if (now >=
-		    holder_search__due_s(tracee__holder_search(tracee), request->has_finding))
+		if (now >= holder_search__due_s(tracee__holder_search(tracee), request->is_growing))
 			tracee__begin_walk(tracee);
 	}
 	scheduler->balance_s -= clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;
