@@ -14,7 +14,7 @@ VENV    := $(MEMTRACE_CACHE)/venv/bin
 SITE_PACKAGES = $(wildcard $(MEMTRACE_CACHE)/venv/lib/python3*/site-packages)
 
 PACKAGES  := libbpf libdw libelf capstone jansson glib-2.0 sqlite3 zlib libmicrohttpd libacl \
-	     libseccomp
+	     libseccomp ncursesw
 INCLUDES   = -D_GNU_SOURCE -Iinclude -Iuser -isystem $(BUILD) \
 	     $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 USER_FLAGS = -std=gnu11 $(WARN) $(INCLUDES)

@@ -53,6 +53,7 @@ enum {
 	DURATION = 256,
 	OVERHEAD,
 	EXACT,
+	NO_PROBES,
 	MAX_BLOCKS,
 	LINKS,
 	FAIL_ON_GROWTH,
@@ -82,6 +83,7 @@ static const struct option trace_options[] = {
 	{"duration", required_argument, NULL, DURATION},
 	{"overhead", required_argument, NULL, OVERHEAD},
 	{"exact", no_argument, NULL, EXACT},
+	{"no-probes", no_argument, NULL, NO_PROBES},
 	{"max-blocks", required_argument, NULL, MAX_BLOCKS},
 	{"links", required_argument, NULL, LINKS},
 	{"warm-up", required_argument, NULL, WARM_UP},
@@ -204,6 +206,9 @@ static int take_option(int option, const char *word, struct options *options, st
 	case EXACT:
 		options->is_exact = true;
 		return 0;
+	case NO_PROBES:
+		options->wants_no_probes = true;
+		return 0;
 	case MAX_BLOCKS:
 		return options__parse_count("--max-blocks", optarg, 1 << 27, &options->max_blocks,
 		                            error);
@@ -227,6 +232,9 @@ static int finish_trace(int argc, char **argv, struct options *options, struct e
 		                  "Name the job, as in `sudo memtrace -p 4120` or `sudo memtrace "
 		                  "-- python train.py`.",
 		                  "no process is given");
+	if (options->is_exact && options->wants_no_probes)
+		return error__set(error, EINVAL, "Leave one of them out.",
+		                  "--exact needs the probes that --no-probes rules out");
 	if (optind < argc)
 		err = parse_time("INTERVAL", argv[optind++], &options->interval_s, error);
 	if (!err && optind < argc)
