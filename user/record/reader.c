@@ -48,12 +48,12 @@ static const struct frame *find_frame(const struct reader *reader, int64_t id)
 	if (sqlite3_step(row) != SQLITE_ROW)
 		return NULL;
 	frame = g_new(struct frame, 1);
-	*frame = (struct frame){sqlite3_column_int(row, 0),
-	                        text_at(row, 1),
-	                        text_at(row, 2),
-	                        text_at(row, 3),
-	                        sqlite3_column_int64(row, 4),
-	                        MAX(sqlite3_column_int(row, 5), 0)};
+	*frame = (struct frame){.is_python = sqlite3_column_int(row, 0),
+	                        .function = text_at(row, 1),
+	                        .file = text_at(row, 2),
+	                        .module = text_at(row, 3),
+	                        .address = sqlite3_column_int64(row, 4),
+	                        .line = MAX(sqlite3_column_int(row, 5), 0)};
 	g_hash_table_insert(reader->recording->frames, GSIZE_TO_POINTER(id), frame);
 	return frame;
 }
