@@ -30,12 +30,14 @@ const char options_help[] =
 	"  --warm-up TIME          do not count what happens in this time\n"
 	"  --overhead PCT          the share of a growing job's time that may be taken (1%)\n"
 	"  --exact                 keep every probe on, whatever it costs\n"
+	"  --no-probes             read from outside only: no lines. The default without root.\n"
 	"  --max-blocks N          blocks followed at once (131072; 2097152 with --exact)\n"
 	"  --links KIND            use no newer probes than these: session, multi or perf\n"
 	"\n"
 	"  --json                  one JSON report per line\n"
 	"  --report-file FILE      write the reports to FILE instead of printing them\n"
 	"  --top N                 findings in a text report (5)\n"
+	"  --stack                 every frame of each stack in a text report\n"
 	"  -h, --help              show this text\n"
 	"  --version               show the version\n"
 	"\n"
@@ -61,6 +63,7 @@ enum {
 	JSON,
 	REPORT_FILE,
 	TOP,
+	STACK,
 	FORMAT,
 	FROM,
 	TO,
@@ -73,6 +76,7 @@ enum {
 	{"fail-on-growth", required_argument, NULL, FAIL_ON_GROWTH}, \
 	{"json", no_argument, NULL, JSON}, \
 	{"report-file", required_argument, NULL, REPORT_FILE}, \
+	{"stack", no_argument, NULL, STACK}, \
 	{"top", required_argument, NULL, TOP}
 /* clang-format on */
 
@@ -196,6 +200,9 @@ static int take_option(int option, const char *word, struct options *options, st
 		return 0;
 	case TOP:
 		return options__parse_count("--top", optarg, INT32_MAX, &options->top, error);
+	case STACK:
+		options->shows_every_frame = true;
+		return 0;
 	case OVERHEAD:
 		if (units__parse_percent(optarg, &options->budget) && options->budget > 0 &&
 		    options->budget <= 1)
@@ -229,7 +236,7 @@ static int finish_trace(int argc, char **argv, struct options *options, struct e
 		                               : "no command follows --");
 	if (!options->pid && !options->command)
 		return error__set(error, EINVAL,
-		                  "Name the job, as in `sudo memtrace -p 4120` or `sudo memtrace "
+		                  "Name the job, as in `memtrace -p 4120` or `memtrace "
 		                  "-- python train.py`.",
 		                  "no process is given");
 	if (options->is_exact && options->wants_no_probes)

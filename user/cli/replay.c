@@ -67,6 +67,7 @@ static int print_report(struct replay *replay, const struct report *report, bool
 		.is_final = is_final,
 		.is_exact = recording->run.is_exact,
 		.top = options->top,
+		.shows_every_frame = options->shows_every_frame,
 		.elapsed_s = is_final && recording->is_whole ? recording->run.elapsed_s
 	                                                     : report->latest->at_s,
 		.ending = recording->is_whole ? recording->run.ending ?: "unfinished" : "stretch",

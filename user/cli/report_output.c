@@ -11,7 +11,7 @@ struct report_output {
 	FILE *out;
 	const struct format *format;
 	struct outbox *reports, *messages; /* one and the same if they go to one file */
-	bool is_terminal;
+	bool is_terminal, shows_every_frame;
 	int told_error;
 };
 
@@ -36,6 +36,14 @@ struct report_output *report_output__new(FILE *out, const struct format *format)
 	return g_memdup2(&output, sizeof(output));
 }
 
+struct report_output *report_output__open(FILE *out, const struct options *options)
+{
+	struct report_output *output = report_output__new(out, options->format);
+
+	output->shows_every_frame = options->shows_every_frame;
+	return output;
+}
+
 void report_output__free(struct report_output *output)
 {
 	if (!output)
@@ -57,6 +65,7 @@ void report_output__send(struct report_output *output, const struct report *repo
 	if (!memory)
 		return;
 	opts.has_colour = stream__has_colour(output->out);
+	opts.shows_every_frame = output->shows_every_frame;
 	opts.dropped_reports = outbox__state(output->reports).dropped;
 	output->format->write(memory, report, &opts);
 	fclose(memory);

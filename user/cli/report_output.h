@@ -2,12 +2,14 @@
 #pragma once
 
 #include "base/outbox.h"
-#include "cli/stream.h"
+#include "cli/options.h"
 
 struct report_output;
 
 /* The stream stays the caller's. It starts threads, so it comes after the last fork. */
 struct report_output *report_output__new(FILE *out, const struct format *format);
+/* The same, in the way that the options ask for. It may fork before it starts threads. */
+struct report_output *report_output__open(FILE *out, const struct options *options);
 void report_output__free(struct report_output *output);
 
 /* A report that is not the final one is dropped, and counted, while earlier ones wait. */

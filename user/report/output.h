@@ -10,6 +10,7 @@ struct output_opts {
 	bool is_final;
 	bool is_exact; /* the final report then lists what is outstanding */
 	bool has_colour;
+	bool shows_every_frame;
 	int top;
 	double elapsed_s;
 	const char *ending; /* why the final report is final */
@@ -28,3 +29,8 @@ typedef void output_fn(FILE *out, const struct report *report, const struct outp
 
 output_fn output__text, output__json, output__folded, output__pprof, output__html;
 json_t *output__to_json(const struct report *report, const struct output_opts *opts);
+/*
+ * For each resource's name, points of the time, the total, and some of its layers. The host's are
+ * shared memory, Python's pools, live heap and free heap; a GPU's, tensors and PyTorch's cache.
+ */
+json_t *output__timeline(const GPtrArray *history);
