@@ -53,8 +53,7 @@ static void add_point(json_t *timeline, const char *resource, json_t *point)
 	json_array_append_new(json_object_get(timeline, resource), point);
 }
 
-/* For each resource, points of the time, the total, and its layers. */
-static json_t *timeline_of(const GPtrArray *history)
+json_t *output__timeline(const GPtrArray *history)
 {
 	json_t *timeline = json_object();
 	struct layers layers = {0};
@@ -114,7 +113,7 @@ static json_t *profile_of(const struct report *report, bool is_exact)
 void output__html(FILE *out, const struct report *report, const struct output_opts *opts)
 {
 	json_t *data = json_pack("{so so so}", "report", output__to_json(report, opts), "timeline",
-	                         timeline_of(report->history), "profile",
+	                         output__timeline(report->history), "profile",
 	                         profile_of(report, opts->is_exact));
 	g_autofree char *dumped = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	g_autoptr(GString) page = g_string_new(page_html), text = g_string_new(dumped);
