@@ -95,8 +95,9 @@ static const struct stack *stack_in(struct wire_decoder *decoder, const char *te
 
 static struct stack *new_stack(uint32_t id)
 {
-	static const struct frame frames[] = {{.function = "malloc"},
-	                                      {true, "step", "a\033.py", NULL, 0, 12}};
+	static const struct frame frames[] = {
+		{.function = "malloc"},
+		{.is_python = true, .function = "step", .file = "a\033.py", .line = 12}};
 	struct stack *stack = g_malloc0(sizeof(*stack) + 2 * sizeof(void *));
 
 	*stack = (struct stack){.id = id,

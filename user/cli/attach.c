@@ -222,7 +222,7 @@ static int prepare(struct session *session, struct error *error)
 	err = err ?: give_up_privileges(session, error);
 	if (!err) {
 		session->recorder.output = session->output =
-			report_output__new(session->out, options->format);
+			report_output__open(session->out, options);
 		session->job = job__new(root, &(struct job_opts){.budget = options->budget,
 		                                                 .is_exact = options->is_exact,
 		                                                 .is_from_start = options->command,
