@@ -1,17 +1,7 @@
 /* A symbolized stack: plain data, with no tie to the process that it came from. */
 #pragma once
 
-#include "base/base.h"
-
-struct frame {
-	bool is_python;
-	/* Each may be NULL. They are the target's bytes, and need text__printable() to be shown. */
-	const char *function;
-	const char *file;
-	const char *module; /* native frames: the path of the ELF file */
-	uint64_t address;   /* native frames: within that file */
-	int line;           /* 0 if unknown */
-};
+#include "model/frame.h"
 
 /* What a stack's frames show about the memory. These are bits, and are stored. */
 enum clue {
@@ -25,6 +15,9 @@ enum clue {
 	CLUE_MODEL = 1 << 7,         /* parameters, or an optimizer's state */
 	CLUE_BORROWED = 1 << 8,      /* the Python frames are those of the main thread */
 	CLUE_SIDE_THREAD = 1 << 9,
+	CLUE_TRAINER_EVALUATION = 1 << 10, /* Hugging Face's Trainer gathers predictions */
+	CLUE_LIGHTNING_STEP = 1 << 11,     /* a step of training, validation or testing */
+	CLUE_LIGHTNING_PREDICTION = 1 << 12,
 };
 
 struct stack {

@@ -205,9 +205,10 @@ static void print_holder(FILE *out, const struct holder *holder, bool has_colour
 }
 
 static void print_entry(FILE *out, const struct report *report, const struct entry *entry,
-                        bool has_colour)
+                        const struct output_opts *opts)
 {
 	const struct finding *origin = origin_of(entry), *largest = largest_of(entry);
+	bool has_colour = opts->has_colour;
 
 	print_heading(out, report, entry, has_colour);
 	if (origin->held_by || largest->held_by)
@@ -215,7 +216,7 @@ static void print_entry(FILE *out, const struct report *report, const struct ent
 	if (origin->kind == KIND_FILE_CACHE)
 		paragraph__print(out, 5, origin->file ?: "no single file stands out");
 	else
-		stack_text__print(out, origin->stack, has_colour);
+		stack_text__show(out, origin->stack, opts);
 	ptr_array_for_each (const struct finding, finding, entry->findings)
 		print_evidence(out, report, finding, entry->findings->len > 1);
 	if (origin->advice)
@@ -265,8 +266,7 @@ void findings_text__print(FILE *out, const struct report *report, const struct o
 			print_unexplained(out, report, resource, opts->has_colour);
 	for (size_t i = 0; i < shown; i++) {
 		fprintf(out, "\n%3zu  ", i + 1);
-		print_entry(out, report, &g_array_index(entries, struct entry, i),
-		            opts->has_colour);
+		print_entry(out, report, &g_array_index(entries, struct entry, i), opts);
 	}
 	if (shown < entries->len)
 		print_hidden(out, report, entries, shown);

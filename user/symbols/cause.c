@@ -5,7 +5,12 @@
 #include "base/text.h"
 #include "probe_abi.h"
 
-#define ANY_DEPTH SIZE_MAX
+/* Up to the user's innermost line. */
+#define ANY_DEPTH (SIZE_MAX - 1)
+/* With the frames that called it. */
+#define WHOLE_STACK SIZE_MAX
+
+typedef bool frame_test(const struct frame *frame);
 
 /* A clue is there if one of the innermost frames has the text in its function or its file. */
 static const struct sign {
@@ -34,6 +39,11 @@ static const struct sign {
 	{CLUE_MODEL, NULL, "/torch/optim/", ANY_DEPTH},
 	{CLUE_MODEL, "__init__", "/torch/nn/modules/", ANY_DEPTH},
 	{CLUE_MODEL, "_apply", "/torch/nn/modules/module.py", ANY_DEPTH},
+	{CLUE_TRAINER_EVALUATION, "evaluation_loop", "/transformers/trainer.py", ANY_DEPTH},
+	{CLUE_TRAINER_EVALUATION, "prediction_loop", "/transformers/trainer.py", ANY_DEPTH},
+	{CLUE_LIGHTNING_STEP, "training_step", "/strategies/strategy.py", WHOLE_STACK},
+	{CLUE_LIGHTNING_STEP, "_evaluation_step", "/loops/evaluation_loop.py", WHOLE_STACK},
+	{CLUE_LIGHTNING_PREDICTION, "_predict_step", "/loops/prediction_loop.py", WHOLE_STACK},
 };
 
 static bool contains_any(const char *text, const char *const *parts)
@@ -44,30 +54,9 @@ static bool contains_any(const char *text, const char *const *parts)
 	return false;
 }
 
-static bool is_system_path(const char *path)
-{
-	static const char *const prefixes[] = {"/usr/lib", "/usr/local/lib", "/usr/include/",
-	                                       "/lib/",    "/lib64/",        "["};
-
-	for (size_t i = 0; path && i < G_N_ELEMENTS(prefixes); i++)
-		if (g_str_has_prefix(path, prefixes[i]))
-			return true;
-	return false;
-}
-
 bool cause__is_library(const struct frame *frame)
 {
-	static const char *const installed[] = {
-		"/site-packages/", "/dist-packages/", "/lib/python3",
-		"/lib64/python3",  "/libpython3",     "/libc.so",
-		"/libstdc++.so",   "/torchinductor_", NULL};
-
-	if (frame->is_python)
-		return !frame->file || frame->file[0] == '<' ||
-		       contains_any(frame->file, installed);
-	return !frame->module || is_system_path(frame->module) ||
-	       contains_any(frame->module, installed) ||
-	       (frame->file && strstr(frame->file, "/include/c++/"));
+	return frame__is_library(frame);
 }
 
 static bool is_runtime(const struct frame *frame)
@@ -82,14 +71,14 @@ static bool is_runtime(const struct frame *frame)
 }
 
 /* A Python line comes before any native one, and the user's code before a package's. */
-static int blame_rank(const struct frame *frame)
+static int blame_rank(const struct frame *frame, frame_test *is_library)
 {
-	int rank = !cause__is_library(frame) ? 2 : !is_runtime(frame);
+	int rank = !is_library(frame) ? 2 : !is_runtime(frame);
 
 	return frame->is_python && frame->file ? 3 + rank : rank;
 }
 
-static const struct frame *find_site(const struct stack *stack)
+static const struct frame *find_site(const struct stack *stack, frame_test *is_library)
 {
 	const struct frame *site = NULL;
 
@@ -101,9 +90,9 @@ static const struct frame *find_site(const struct stack *stack)
 		 * blamed. */
 		if (frame->is_python && !frame->file)
 			return frame;
-		if (!site || blame_rank(frame) > blame_rank(site))
+		if (!site || blame_rank(frame, is_library) > blame_rank(site, is_library))
 			site = frame;
-		if (site->is_python && !cause__is_library(site))
+		if (site->is_python && !is_library(site))
 			break;
 	}
 	return site;
@@ -124,7 +113,8 @@ static bool shows(const struct stack *stack, const struct sign *sign)
 
 		/* Whatever called the user's line, as an optimizer does a closure, did not
 		 * allocate. */
-		if (frame == stack->site && frame->is_python && !cause__is_library(frame))
+		if (sign->depth != WHOLE_STACK && frame == stack->site && frame->is_python &&
+		    !frame__is_library(frame))
 			break;
 		is_past_python |= frame->is_python;
 		if ((frame->is_python || !is_past_python) &&
@@ -158,10 +148,10 @@ static uint64_t hash_text(uint64_t hash, const char *text)
 
 void cause__assign(struct stack *stack)
 {
+	/* Ids are stored and compared across versions, so they rest on the path alone. */
+	const struct frame *site = find_site(stack, frame__is_installed);
 
-	const struct frame *site = find_site(stack);
-
-	stack->site = site;
+	stack->site = find_site(stack, frame__is_library);
 	stack->clues |= find_clues(stack);
 	/* The profiler itself keeps the memory, so the many lines that it sees make one finding. */
 	if (stack->clues & CLUE_PROFILER) {
@@ -169,7 +159,7 @@ void cause__assign(struct stack *stack)
 	} else if (site) {
 		/* Without the folder, which differs between machines and runs. */
 		stack->cause = hash_text(0, text__basename(site->file ?: site->module ?: ""));
-		stack->cause = hash_text(stack->cause, site->function);
+		stack->cause = hash_text(stack->cause, site->id_name ?: site->function);
 		stack->cause =
 			hash_mix(stack->cause, site->file ? (uint64_t)site->line : site->address);
 	}

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/names.h"
+#include "symbols/notebook.h"
 
 #define MAX_NAME_CHARACTERS  1024
 #define MAX_LINE_TABLE_BYTES (1 << 20)
@@ -100,6 +101,8 @@ bool python_code__resolve(const struct process *process, const struct python_run
 		.function = read_string(process, layout, name),
 		.line = read_line(process, layout, line_table, (int)first_line, seen->instruction),
 	};
+	if (frame__is_cell(frame))
+		frame->cell = notebook__read_cell(process, runtime, frame->file);
 	/* A freed object keeps its fields, while what they point to is reused. */
 	return frame->file && frame->function &&
 	       process__read(process, seen->code, again, sizeof(again)) &&

@@ -4,13 +4,15 @@
 #include <gelf.h>
 #include <libiberty/demangle.h>
 #include <malloc.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "symbols/dwarf_lines.h"
 
-#define MAX_NAME_BYTES 512
+#define MAX_NAME_BYTES   512
+#define MAX_SYMBOL_BYTES 4096
 /* libdw inflates compressed sections whole, into our memory. */
 #define MAX_INFLATED_BYTES (48 << 20)
 #define MAX_INLINED        32
@@ -118,20 +120,70 @@ static void append_demangled(const char *piece, size_t length, void *name)
 		g_string_append_len(string, piece, (gssize)MIN(length, MAX_NAME_BYTES));
 }
 
-const char *symbols__readable_name(const char *symbol)
+static const char *intern_name(GString *name)
 {
-	g_autoptr(GString) name = g_string_new(NULL);
-	g_autofree char *bare = NULL;
-
-	if (!symbol)
-		return NULL;
-	/* Without a version, or a suffix of the compiler's such as .cold or .isra.0. */
-	bare = g_strndup(symbol, MIN(strcspn(symbol, ".@"), 8 * MAX_NAME_BYTES));
-	if (!cplus_demangle_v3_callback(bare, DMGL_NO_OPTS, append_demangled, name))
-		g_string_assign(name, bare);
 	if (name->len > MAX_NAME_BYTES)
 		g_string_append(g_string_truncate(name, MAX_NAME_BYTES), "...");
 	return g_intern_string(name->str);
+}
+
+static const char *cxx_name(const char *symbol)
+{
+	g_autoptr(GString) name = g_string_new(NULL);
+	/* Without a version, or a suffix of the compiler's such as .cold or .isra.0. */
+	g_autofree char *bare = g_strndup(symbol, MIN(strcspn(symbol, ".@"), MAX_SYMBOL_BYTES));
+
+	if (!cplus_demangle_v3_callback(bare, DMGL_NO_OPTS, append_demangled, name))
+		g_string_assign(name, bare);
+	return intern_name(name);
+}
+
+struct rust_name {
+	GString *text;
+	jmp_buf when_full;
+};
+
+/* Back references let a short symbol stand for a name of any length. */
+static void append_rust(const char *piece, size_t length, void *context)
+{
+	struct rust_name *name = context;
+
+	append_demangled(piece, length, name->text);
+	if (name->text->len >= MAX_NAME_BYTES)
+		longjmp(name->when_full, 1);
+}
+
+static bool demangle_rust(const char *bare, GString *text)
+{
+	struct rust_name name = {.text = text};
+
+	if (setjmp(name.when_full))
+		return true;
+	return rust_demangle_callback(bare, DMGL_NO_OPTS, append_rust, &name);
+}
+
+/* Returns NULL if the symbol is not Rust's. Its older form has dots, and passes for C++. */
+static const char *rust_name(const char *symbol)
+{
+	const char *suffix = strstr(symbol, ".llvm.") ?: symbol + strcspn(symbol, "@");
+	g_autofree char *bare = g_strndup(symbol, MIN(suffix - symbol, MAX_SYMBOL_BYTES));
+	g_autoptr(GString) name = g_string_new(NULL);
+
+	return demangle_rust(bare, name) ? intern_name(name) : NULL;
+}
+
+const char *symbols__readable_name(const char *symbol)
+{
+	return symbol ? rust_name(symbol) ?: cxx_name(symbol) : NULL;
+}
+
+static void name_frame(struct frame *frame, const char *symbol)
+{
+	const char *rust = symbol ? rust_name(symbol) : NULL,
+		   *cxx = symbol ? cxx_name(symbol) : NULL;
+
+	frame->function = rust ?: cxx;
+	frame->id_name = rust ? cxx : NULL;
 }
 
 static bool find_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *unit)
@@ -147,13 +199,12 @@ static bool find_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *unit)
 	return false;
 }
 
-static const char *name_of_die(Dwarf_Die *die)
+static const char *symbol_of_die(Dwarf_Die *die)
 {
 	Dwarf_Attribute attribute;
 
-	return symbols__readable_name(
-		dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute))
-			?: dwarf_diename(die));
+	return dwarf_formstring(dwarf_attr_integrate(die, DW_AT_linkage_name, &attribute))
+	               ?: dwarf_diename(die);
 }
 
 /* Moves frame's file and line to where an inlined function was called. */
@@ -201,7 +252,7 @@ static void add_inlined_frames(Dwarf_Die *unit, const struct dwarf_lines *lines,
 	for (size_t i = inlined->len; i--;) {
 		Dwarf_Die *die = &g_array_index(inlined, Dwarf_Die, i);
 
-		frame->function = name_of_die(die);
+		name_frame(frame, symbol_of_die(die));
 		g_array_append_val(frames, *frame);
 		move_to_call(lines, die, frame);
 	}
@@ -237,7 +288,7 @@ GArray *symbols__frames(struct symbols *symbols, struct module *module, uint64_t
 	if (module) {
 		frame.module = g_intern_string(module__path(module));
 		add_debug_frames(debug_info_of(symbols, module), &frame, frames);
-		frame.function = symbols__readable_name(module__function_at(module, address, NULL));
+		name_frame(&frame, module__function_at(module, address, NULL));
 	}
 	return g_array_append_val(frames, frame);
 }
