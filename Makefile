@@ -39,9 +39,9 @@ PROGRAMS := $(wildcard tests/programs/*.c tests/programs/*.cpp)
 TARGETS  := $(patsubst %,$(BUILD)/%,$(basename $(PROGRAMS)))
 TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(path)),.so))
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.cpp) \
-	    $(shell find user -name "*.[ch]")
+	    $(shell find user packaging -name "*.[ch]")
 
-.PHONY: all static install deb test-programs demo test test-quick test-long test-gpu \
+.PHONY: all portable static wheel install deb test-programs demo test test-quick test-long test-gpu \
 	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
 	overhead overhead-ranks bench bench-agent clean
 .SECONDARY:
@@ -56,19 +56,32 @@ $(BUILD)/%.o: %.c | $(BUILD)/probes.skel.h
 	@mkdir -p $(@D)
 	$(COMPILE) -MD -MP -c -o $@ $<
 
-# The HTTP server never uses TLS, and Debian's GnuTLS cannot be linked statically.
-static: $(BUILD)/memtrace-static
-STATIC_ONLY := user/cli/main.o user/inspect/gpu/nvml.o
-NO_TLS = $(shell nm --quiet -u $$($(CC) -print-file-name=libmicrohttpd.a) | \
-	   sed -n 's/.* \(gnutls_.*\)/-Wl,--defsym=\1=sched_yield/p' | sort -u)
-$(BUILD)/memtrace-static: $(filter-out $(STATIC_ONLY:%=$(BUILD)/%),$(OBJECTS)) \
-			  $(STATIC_ONLY:%=$(BUILD)/static/%)
-	$(LINK) -static-pie -s -o $@ $^ $(NO_TLS) -Wl,--start-group $(LIBS) \
-		$(shell pkg-config --static --libs libdw glib-2.0) -Wl,--end-group
+# The same objects, linked with Debian's archives and against an old glibc.
+PORTABLE := $(BUILD)/portable
+CONDA_SYSROOT := $(MEMTRACE_CACHE)/glibc-2.28/x86_64-conda-linux-gnu/sysroot
+portable: $(PORTABLE)/memtrace $(PORTABLE)/NOTICES
 
-$(BUILD)/static/%.o: %.c $(BUILD)/%.o
-	@mkdir -p $(@D)
-	$(COMPILE) -DSTATIC_BUILD -c -o $@ $<
+static: $(PORTABLE)/memtrace
+	cp -f $< $(BUILD)/memtrace-static
+
+# Shipped too, since the LGPL asks that users can link the binary again.
+$(PORTABLE)/relink/memtrace.o: $(OBJECTS) $(BUILD)/packaging/compat.o packaging/link
+	install -Dt $(@D) packaging/link
+	$(LD) -r -S -o $@ $(filter %.o,$^)
+
+$(PORTABLE)/memtrace: $(PORTABLE)/relink/memtrace.o $(wildcard $(CONDA_SYSROOT))
+	$(if $(SYSROOT),,tools/setup sysroot)
+	CC="$(CC)" SYSROOT="$(or $(SYSROOT),$$(ls -d $(CONDA_SYSROOT) 2>/dev/null))" \
+		packaging/link $@ $< $(LDFLAGS)
+
+$(PORTABLE)/NOTICES: packaging/notices LICENSE $(PORTABLE)/memtrace
+	packaging/notices >$@
+
+wheel: portable
+	tools/setup wheel
+	rm -f $(BUILD)/*.whl
+	MEMTRACE_PORTABLE=$(abspath $(PORTABLE)) \
+		$(MEMTRACE_CACHE)/hatchling/bin/python -B -m hatchling build -t wheel -d $(BUILD)
 
 INSTALLED = $(DESTDIR)$(PREFIX)
 install: all
@@ -90,6 +103,7 @@ deb: all
 $(BUILD)/user/report/html.o: $(wildcard user/report/page.*)
 
 $(BUILD)/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h include/*.h vmlinux/x86/*.h)
+	@CC="$(CC)" CPPFLAGS="$(CPPFLAGS)" CLANG="$(CLANG)" BPFTOOL="$(BPFTOOL)" tools/check-packages
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -c -o $@.full $<
 	$(BPFTOOL) gen object $@ $@.full
@@ -139,7 +153,7 @@ WITH_EMULATED = $(call PYTEST,) -n 2 $(EMULATED); status=$$?; \
 
 test:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,static)
+	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,wheel)
 ifdef TESTS
 	$(PYTEST) $(SIDE_BY_SIDE) $(TESTS)
 else
@@ -159,15 +173,16 @@ test-sanitized:
 
 test-shipped:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all test-programs static
+	$(MAKE) -j$$(nproc) all test-programs wheel
 	$(call WITH_EMULATED,-m shipped)
 
+# Every file that uses the switch.
+LONG_TESTS = $(shell grep -lE 'MEMTRACE_LONG|IS_LONG|(@|marks=|mark = |mark\.)long\b' tests/test_*.py)
 test-long:
 	tools/setup test
 	$(VENV)/pip install -q transformers accelerate
-	$(MAKE) -j$$(nproc) all test-programs
-	$(call PYTEST,MEMTRACE_LONG=1) -rP tests/test_long.py tests/test_post_mortem.py \
-		tests/test_recording.py tests/test_holders.py $(EMULATED)
+	$(MAKE) -j$$(nproc) all test-programs wheel
+	$(call PYTEST,MEMTRACE_LONG=1) -rP $(or $(TESTS),$(LONG_TESTS))
 
 soak:
 	tools/setup test
@@ -196,7 +211,8 @@ lint: lint-c lint-rest
 lint-c: $(BUILD)/probes.skel.h
 	clang-format --dry-run -Werror $(C_FILES)
 	tools/layers.py user
-	printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/fuzz/*.c) $(filter %.c,$(PROGRAMS)) | \
+	printf '%s\n' $(SOURCES) $(wildcard packaging/*.c tests/unit/*.c tests/fuzz/*.c) \
+		$(filter %.c,$(PROGRAMS)) | \
 		xargs -P$$(nproc) -I{} clang-tidy --quiet {} -- $(USER_FLAGS)
 	clang-tidy --quiet --checks=-clang-analyzer-cplusplus.NewDeleteLeaks \
 		$(filter %.cpp,$(PROGRAMS)) -- -std=c++17 $(WARN)

@@ -13,12 +13,20 @@ def read(tool, *args):
     return subprocess.check_output([tool, *args], text=True, cwd=ROOT)
 
 
-@pytest.mark.parametrize("name", ["memtrace", "memtrace-static"])
+@pytest.mark.parametrize("name", ["memtrace", "portable/memtrace"])
 def test_the_binary_is_position_independent_with_full_relro(name):
     headers = read("readelf", "--wide", "--segments", "--dynamic", BUILD / name)
     assert re.search(r"FLAGS_1.*\bNOW\b.*\bPIE\b", headers)
     assert "GNU_RELRO" in headers
     assert re.search(r"GNU_STACK.* RW ", headers)
+
+
+def test_the_portable_build_loads_nothing_but_the_systems_glibc():
+    """It runs as root, so it must not look for libraries in folders that a user can write."""
+    dynamic = read("readelf", "--dynamic", BUILD / "portable/memtrace")
+    needed = set(re.findall(r"NEEDED.*\[lib(\w+)", dynamic))
+    assert "c" in needed and needed <= {"c", "m", "dl", "rt", "pthread"}
+    assert "RPATH" not in dynamic and "RUNPATH" not in dynamic
 
 
 def test_the_code_has_canaries_fortified_calls_and_stack_probes():
