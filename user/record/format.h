@@ -8,7 +8,7 @@
 #define MAX_SAMPLE_BYTES         (32 << 20)
 
 /* Accounts are stored by number. Any change to them needs a new version, and a migration. */
-G_STATIC_ASSERT(ACCOUNT_SHARED == 256 && ACCOUNT_CUDA == 272 && ACCOUNTS == 357);
+G_STATIC_ASSERT(ACCOUNT_SHARED == 256 && ACCOUNT_CUDA == 272 && ACCOUNT_GPU_USED == 340);
 
 struct run {
 	double started_unix_s, elapsed_s;
