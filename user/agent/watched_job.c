@@ -196,7 +196,7 @@ static void tell_deaths(struct watched_job *watched, const GArray *deaths)
 		watched->death_s = death->at_s;
 		watched->death_pid = death->pid;
 		watched->counters->ends[death->end]++;
-		if (death->end < END_CGROUP_OOM)
+		if (!death__is_oom_kill(death))
 			continue;
 		watched->oom_unix_s = watched->run.started_unix_s + death->at_s;
 		fields = status_of(watched);

@@ -7,7 +7,7 @@ bool ending__has_run_out(const struct sample *latest)
 {
 	const struct death *death = sample__principal_death(latest);
 
-	return latest->failure.is_new || (death && death->end >= END_CGROUP_OOM);
+	return latest->failure.is_new || (death && death__is_oom_kill(death));
 }
 
 static int64_t resident_bytes(const struct sample *sample, int pid)
@@ -51,16 +51,18 @@ void ending__explain(struct report *report)
 	report->death = death;
 	if (!death || (death->end == END_EXIT && !death->number))
 		return;
-	if (death->end >= END_CGROUP_OOM && is_spike(report)) {
+	if (death__is_oom_kill(death) && is_spike(report)) {
 		report->cause = CAUSE_SPIKE;
 		return;
 	}
 	report->spike_bytes = 0;
-	if (death->end >= END_CGROUP_OOM)
+	if (death__is_oom_kill(death))
 		report->cause =
 			report__resource(report, -1)->is_growing ? CAUSE_GROWTH : CAUSE_NO_ROOM;
 	else if (report->latest->failure.is_new)
 		report->cause = CAUSE_GPU;
+	else if (death->end == END_UNKNOWN && !death->is_inferred)
+		report->cause = CAUSE_UNKNOWN;
 	else if (death->refused_bytes)
 		report->cause = CAUSE_REFUSED;
 	else

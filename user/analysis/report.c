@@ -10,13 +10,14 @@ const char *const space_names[] = {"heap", "mapping", "python",      "process",
                                    "shm",  "cuda",    "cuda-tensor", "pinned"};
 const char *const cause_names[] = {NULL,    "not-memory", "unknown", "growth",
                                    "spike", "no-room",    "gpu",     "refused"};
-const char *const end_names[] = {"exit", "signal", "cgroup-oom", "machine-oom"};
+const char *const end_names[] = {"exit", "signal", "cgroup-oom", "machine-oom", "unknown"};
 const char *const limit_names[] = {"machine", "cgroup", "tmpfs", "device"};
 
 static void clear_finding(void *finding)
 {
 	g_array_unref(((struct finding *)finding)->parts);
 	g_array_unref(((struct finding *)finding)->weights);
+	g_free(((struct finding *)finding)->own_advice);
 }
 
 struct report *report__new(const struct sample *latest)

@@ -76,6 +76,9 @@ struct finding {
 	const char *file;         /* file-cache: the file, or NULL */
 	double spark[SPARK_POINTS];
 	const char *advice;
+	char *own_advice; /* what advice points to, if it was written for this finding */
+	const struct command_group
+		*pile;                /* processes that pile up, in the latest sample; or NULL */
 	const struct holder *held_by; /* in the latest sample; NULL if none is known for sure */
 	uint32_t walks;               /* that have looked for it */
 };

@@ -22,6 +22,7 @@ struct sample *sample__new(double at_s)
 	sample->deaths = array_of(struct death);
 	sample->readings = array_of(struct reading);
 	sample->gpus = array_of(struct gpu_sample);
+	sample->commands = array_of(struct command_group);
 	sample->processes = array_of(struct process_sample);
 	g_array_set_clear_func(sample->processes, clear_process);
 	return sample;
@@ -32,6 +33,7 @@ void sample__free(struct sample *sample)
 	if (!sample)
 		return;
 	g_array_unref(sample->processes);
+	g_array_unref(sample->commands);
 	g_array_unref(sample->gpus);
 	g_array_unref(sample->readings);
 	g_array_unref(sample->deaths);
@@ -75,7 +77,7 @@ const struct death *sample__principal_death(const struct sample *sample)
 	array_for_each (struct death, death, sample->deaths) {
 		if (death->at_s < sample->at_s)
 			continue;
-		if (death->end >= END_CGROUP_OOM)
+		if (death__is_oom_kill(death))
 			return death;
 		last = death;
 	}

@@ -80,6 +80,8 @@ enum end {
 	END_SIGNAL,
 	END_CGROUP_OOM,
 	END_MACHINE_OOM,
+	END_UNKNOWN, /* without probes: its status is lost, or a SIGKILL may have been an OOM kill
+	              */
 	ENDS,
 };
 
@@ -92,6 +94,21 @@ struct death {
 	int64_t limit_bytes;   /* of the cgroup that ran out */
 	int64_t refused_bytes; /* by the kernel, shortly before; the stack is then that call's */
 	const struct stack *stack; /* or NULL */
+	bool is_inferred; /* the counts of OOM kills tell whether it was one, and no probe */
+};
+
+static inline bool death__is_oom_kill(const struct death *death)
+{
+	return death->end == END_CGROUP_OOM || death->end == END_MACHINE_OOM;
+}
+
+/* The processes of a job that run the same command, beside its main process. */
+struct command_group {
+	const char *command; /* interned, or NULL */
+	int count;
+	int newest_pid;
+	int64_t bytes;             /* what they share with no other process */
+	const struct stack *stack; /* that started one of them, or NULL */
 };
 
 /* All since the attach. */
@@ -114,6 +131,7 @@ struct sample {
 	int pid;
 	bool is_stopped;    /* the main process, by a signal or a debugger */
 	bool is_from_start; /* memtrace started the command, so at_s is also the job's age */
+	bool lacks_probes;  /* it was read from outside only, so it has no stacks */
 	bool is_walking;    /* the objects of one of its processes are being read */
 	int64_t host_bytes;
 	int64_t lazy_free_bytes; /* given back with MADV_FREE: resident, but not in host_bytes */
@@ -128,6 +146,7 @@ struct sample {
 	GArray *readings;  /* of what the processes have in common */
 	GArray *gpus;      /* struct gpu_sample, by index */
 	GArray *processes; /* struct process_sample */
+	GArray *commands;  /* struct command_group: the most numerous */
 };
 
 struct sample *sample__new(double at_s);

@@ -10,6 +10,7 @@
 #define MOST_BYTES     1e16
 #define MOST_SECONDS   1e10
 #define MOST_PROCESSES 4096
+#define MOST_COMMANDS  64
 /* Holders of one process. */
 #define MOST_GROWING 32
 #define MOST_HELD    256
@@ -57,7 +58,8 @@ static const struct field sample_fields[] = {
 	ADDED(lazy_free_bytes, TYPE_INT64, MOST_BYTES), ADDED(expenses.lacks_descriptors, TYPE_BOOL, 1),
 	ADDED(expenses.reader_restarts, TYPE_INT32, INT32_MAX),
 	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX),
-	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), ADDED(is_walking, TYPE_BOOL, 1), END};
+	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), ADDED(is_walking, TYPE_BOOL, 1),
+	ADDED(lacks_probes, TYPE_BOOL, 1), END};
 #undef OWNER
 #define OWNER failure
 static const struct field failure_fields[] = {
@@ -67,7 +69,12 @@ static const struct field failure_fields[] = {
 #define OWNER death
 static const struct field death_fields[] = {
 	SECONDS(at_s), NUMBER(pid), BELOW(end, ENDS), BELOW(number, 256), AMOUNT(peak_bytes),
-	AMOUNT(limit_bytes), AMOUNT(refused_bytes), STACK(stack, false), END};
+	AMOUNT(limit_bytes), AMOUNT(refused_bytes), STACK(stack, false),
+	ADDED(is_inferred, TYPE_BOOL, 1), END};
+#undef OWNER
+#define OWNER command_group
+static const struct field command_fields[] = {
+	TEXT(command), NUMBER(count), NUMBER(newest_pid), AMOUNT(bytes), STACK(stack, false), END};
 #undef OWNER
 #define OWNER gpu_sample
 static const struct field gpu_fields[] = {
@@ -203,11 +210,14 @@ json_t *codec__to_json(const struct sample *sample, GPtrArray *stacks)
 
 	array_for_each (struct process_sample, process, sample->processes)
 		json_array_append_new(processes, encode_process(process, stacks));
-	return json_pack("{so so so so so so}", "sample", encode(sample_fields, sample, stacks),
-	                 "failure", encode(failure_fields, &sample->failure, stacks), "deaths",
-	                 encode_all(death_fields, sample->deaths, stacks), "readings",
-	                 encode_all(reading_fields, sample->readings, stacks), "gpus",
-	                 encode_all(gpu_fields, sample->gpus, stacks), "processes", processes);
+	return json_pack(
+		"{so so so so so so so*}", "sample", encode(sample_fields, sample, stacks),
+		"failure", encode(failure_fields, &sample->failure, stacks), "deaths",
+		encode_all(death_fields, sample->deaths, stacks), "readings",
+		encode_all(reading_fields, sample->readings, stacks), "gpus",
+		encode_all(gpu_fields, sample->gpus, stacks), "processes", processes, "commands",
+		sample->commands->len ? encode_all(command_fields, sample->commands, stacks)
+				      : NULL);
 }
 
 GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
@@ -333,7 +343,9 @@ static bool decode_sample(const struct decoder *decoder, const json_t *root, str
 	       decode_all(decoder, death_fields, root, "deaths", sample->deaths) &&
 	       decode_all(decoder, reading_fields, root, "readings", sample->readings) &&
 	       decode_all(decoder, gpu_fields, root, "gpus", sample->gpus) &&
-	       sample->gpus->len <= MAX_GPUS;
+	       (!json_object_get(root, "commands") ||
+	        decode_all(decoder, command_fields, root, "commands", sample->commands)) &&
+	       sample->commands->len <= MOST_COMMANDS && sample->gpus->len <= MAX_GPUS;
 }
 
 static json_t *inflate_json(const void *data, size_t bytes)

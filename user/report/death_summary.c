@@ -11,6 +11,9 @@ static void add_end(GString *summary, const struct death *death)
 		                       units__bytes((double)death->limit_bytes).text);
 	else if (death->end == END_MACHINE_OOM)
 		g_string_append(summary, "was OOM-killed when the machine ran out of memory");
+	else if (death->end == END_UNKNOWN)
+		g_string_append(summary,
+		                death->number ? "died of SIGKILL" : "ended with an unknown status");
 	else if (death->end == END_SIGNAL && sigabbrev_np(death->number))
 		g_string_append_printf(summary, "died of SIG%s", sigabbrev_np(death->number));
 	else if (death->end == END_SIGNAL)
@@ -25,6 +28,16 @@ static void add_cause(GString *summary, const struct report *report)
 {
 	const struct resource *host = report__resource(report, -1);
 
+	if (death__is_oom_kill(report->death) && report->death->is_inferred)
+		g_string_append(summary, " That is inferred from the kernel's count of OOM kills, "
+		                         "which rose as it ended.");
+	if (report->cause == CAUSE_UNKNOWN && report->death->end == END_UNKNOWN &&
+	    !report->death->is_inferred) {
+		g_string_append(summary,
+		                " Whether it was an out-of-memory kill is unknown: there was one "
+		                "on this machine, and its cgroup's count could not be read.");
+		return;
+	}
 	switch (report->cause) {
 	case CAUSE_NOT_MEMORY:
 		g_string_append(summary, " Memory was steady, and was not the cause.");

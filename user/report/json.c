@@ -90,6 +90,11 @@ static json_t *finding_of(const struct finding *finding)
 		"advice", text__to_json(finding->advice));
 	/* clang-format on */
 	json_object_set_new(object, "held_by", holder_output__growing(finding->held_by));
+	if (finding->pile)
+		json_object_set_new(object, "pile",
+		                    json_pack("{so si}", "command",
+		                              text__to_json(finding->pile->command), "count",
+		                              finding->pile->count));
 	add_stack(object, finding->stack);
 	return object;
 }
@@ -170,12 +175,13 @@ static json_t *death_of(const struct death *death)
 		"at_s", rounded(death->at_s, 10),
 		"end", end_names[death->end],
 		"exit_status", death->end == END_EXIT ? json_integer(death->number) : json_null(),
-		"signal", death->end == END_EXIT ? json_null() : json_integer(death->number),
+		"signal", death->end == END_EXIT ? json_null() : or_null(death->number),
 		"peak_bytes", or_null((double)death->peak_bytes),
 		"refused_bytes", or_null((double)death->refused_bytes),
 		"limit_bytes", or_null((double)death->limit_bytes));
 	/* clang-format on */
 
+	json_object_set_new(object, "inferred", json_boolean(death->is_inferred));
 	add_stack(object, death->stack);
 	return object;
 }
@@ -242,6 +248,8 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 			"reports", (json_int_t)opts->dropped_reports,
 		"notes", notes);
 	/* clang-format on */
+	json_object_set_new(root, "mode",
+	                    json_string(report->latest->lacks_probes ? "no-probes" : "probes"));
 	if (opts->is_final)
 		json_object_set_new(root, "ending", text__to_json(opts->ending));
 	add_deaths(root, report);
