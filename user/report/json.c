@@ -27,6 +27,8 @@ static json_t *place_of(const struct frame *frame)
 		json_object_set_new(object, "file", text__to_json(frame->file));
 	if (frame->line)
 		json_object_set_new(object, "line", json_integer(frame->line));
+	if (frame__is_cell(frame) && frame->cell)
+		json_object_set_new(object, "cell", json_integer((json_int_t)frame->cell));
 	if (frame->module) {
 		json_object_set_new(object, "module", text__to_json(text__basename(frame->module)));
 		json_object_set_new(object, "address", json_integer((json_int_t)frame->address));

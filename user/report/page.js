@@ -25,7 +25,9 @@ function duration(seconds) {
 }
 
 function place(frame) {
-  const file = (frame.file ?? frame.module ?? "").split("/").pop() + (frame.line ? `:${frame.line}` : "");
+  const path = frame.file ?? frame.module ?? "";
+  const name = (frame.module ? null : path.match(/.*-packages\/(.*)/)?.[1]) ?? path.split("/").pop();
+  const file = (frame.cell ? `In[${frame.cell}]` : name) + (frame.line ? `:${frame.line}` : "");
   return [file, frame.function].filter(Boolean).join(" in ") || "unknown";
 }
 

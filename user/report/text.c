@@ -91,7 +91,7 @@ static void print_holders(FILE *out, const GArray *holders, const struct output_
 		if (one->gpu >= 0)
 			fprintf(out, " on gpu:%d", one->gpu);
 		fprintf(out, ", pid %d\n", one->pid);
-		stack_text__print(out, one->stack, opts->has_colour);
+		stack_text__show(out, one->stack, opts);
 	}
 }
 
@@ -118,7 +118,7 @@ static void print_failure(FILE *out, const struct report *report, const struct o
 	        STYLE(opts->has_colour, "1;31"), failure->gpu, STYLE(opts->has_colour, "0"),
 	        units__duration(failure->at_s).text, failure->pid,
 	        failure->bytes ? units__bytes((double)failure->bytes).text : "more");
-	stack_text__print(out, failure->stack, opts->has_colour);
+	stack_text__show(out, failure->stack, opts);
 	if (failure->reserved_bytes)
 		fprintf(out, "  Its tensors held %s, and PyTorch's cache %s more.\n",
 		        units__bytes((double)failure->allocated_bytes).text,
@@ -136,23 +136,27 @@ static void print_failure(FILE *out, const struct report *report, const struct o
 	fputc('\n', out);
 }
 
-static void print_death_stack(FILE *out, const struct death *death)
+static void print_death_stack(FILE *out, const struct death *death, const struct output_opts *opts)
 {
 	if (!death->stack || !death->stack->depth)
 		return;
 	fputs(death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n", out);
-	stack_text__print_all(out, death->stack);
+	if (opts->shows_every_frame)
+		stack_text__print_frames(out, death->stack, opts->has_colour);
+	else
+		stack_text__print_all(out, death->stack);
 }
 
-static void print_death(FILE *out, const struct report *report, bool has_colour)
+static void print_death(FILE *out, const struct report *report, const struct output_opts *opts)
 {
+	bool has_colour = opts->has_colour;
 	g_autofree char *summary = death_summary__of(report);
 
 	fputs(STYLE(has_colour, "1"), out);
 	paragraph__print(out, 0, summary);
 	fputs(STYLE(has_colour, "0"), out);
 	if (report->cause != CAUSE_GROWTH)
-		print_death_stack(out, report->death);
+		print_death_stack(out, report->death, opts);
 	fputc('\n', out);
 }
 
@@ -218,7 +222,7 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 		fprintf(out, "Final report after %s (%s)\n", units__duration(opts->elapsed_s).text,
 		        opts->ending);
 	if (report->cause)
-		print_death(out, report, opts->has_colour);
+		print_death(out, report, opts);
 	if (output__shows_failure(report, opts))
 		print_failure(out, report, opts);
 	print_headline(out, report, opts->has_colour);
@@ -229,7 +233,7 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 		        opts->dropped_reports);
 	/* After slow growth, where the job happened to be says less than the findings. */
 	if (report->cause == CAUSE_GROWTH)
-		print_death_stack(out, report->death);
+		print_death_stack(out, report->death, opts);
 	if (report->cause > CAUSE_UNKNOWN)
 		print_held(out, report, opts);
 	if (opts->is_final && opts->is_exact)
