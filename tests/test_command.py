@@ -59,12 +59,12 @@ def test_a_thread_id(start):
 def test_no_privileges(start, can_read_target):
     drop = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
     target = start(*drop, IDLE) if can_read_target else start(IDLE)
-    check_error(run_memtrace("-p", target.pid, prefix=drop), 1, "cannot", "sudo")
+    check_error(run_memtrace("-p", target.pid, "--exact", prefix=drop), 1, "cannot", "sudo")
 
 
 def test_no_btf(start):
     hide = ["unshare", "-m", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "sh"]
-    result = run_memtrace("-p", start(IDLE).pid, prefix=hide)
+    result = run_memtrace("-p", start(IDLE).pid, "--exact", prefix=hide)
     check_error(result, 1, "no BTF", "CONFIG_DEBUG_INFO_BTF")
 
 

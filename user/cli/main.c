@@ -1,5 +1,4 @@
 /* Chooses the command, and turns its result into an exit status. */
-#include <nss.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -39,12 +38,6 @@ int main(int argc, char **argv)
 	int status;
 
 	g_log_set_handler(NULL, G_LOG_LEVEL_DEBUG, log_debug, NULL);
-#ifdef STATIC_BUILD
-	/* Any other source of names is a library of the host's, built for another glibc. */
-	__nss_configure_lookup("passwd", "files");
-	__nss_configure_lookup("group", "files");
-	__nss_configure_lookup("initgroups", "files");
-#endif
 	for (size_t i = 0; argc > 1 && i < G_N_ELEMENTS(commands); i++)
 		if (!strcmp(argv[1], commands[i].name))
 			return commands[i].run(argc - 1, argv + 1);
