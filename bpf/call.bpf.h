@@ -25,6 +25,22 @@ static __always_inline __u64 argument(const struct hit *hit, __u8 number)
 	       (hit->fifth & -(chosen >> 5 & 1));
 }
 
+#define SYSCALL_MMAP   9
+#define SYSCALL_MUNMAP 11
+#define SYSCALL_MREMAP 25
+
+/* At the entry of syscall(2): takes the call's number off the arguments, and returns it. */
+static __always_inline __u32 take_syscall_number(struct hit *hit)
+{
+	__u32 number = hit->first;
+
+	hit->first = hit->second;
+	hit->second = hit->third;
+	hit->third = hit->fourth;
+	hit->fourth = hit->fifth;
+	return number;
+}
+
 static __always_inline __u64 round_to_pages(__u64 bytes)
 {
 	return (bytes + PAGE_BYTES - 1) & ~(PAGE_BYTES - 1);

@@ -8,10 +8,25 @@
 #define UNKNOWN_GPU MAX_GPUS
 #define GPU_SLOTS   (MAX_GPUS + 1)
 
+enum foreign_allocator {
+	ALLOCATOR_JEMALLOC,
+	ALLOCATOR_TCMALLOC,
+	ALLOCATOR_MIMALLOC,
+	FOREIGN_ALLOCATORS,
+};
+
+/*
+ * Their blocks are small, medium or large. The bounds are size classes of them all, so a request
+ * and its block are in the same band.
+ */
+#define FOREIGN_BANDS        3
+#define FOREIGN_SMALL_BYTES  1024
+#define FOREIGN_MEDIUM_BYTES 65536
+
 /* The first SIZE_CLASSES accounts are private mappings and the sizes of glibc's chunks. */
 enum account {
 	ACCOUNT_SHARED = SIZE_CLASSES, /* files in memory that are mapped or open */
-	ACCOUNT_FOREIGN,               /* blocks of an allocator that has no census */
+	ACCOUNT_FOREIGN,               /* large blocks of an allocator other than glibc's */
 	ACCOUNT_PINNED,
 	ACCOUNT_REGISTERED, /* pinned after it was allocated */
 	ACCOUNT_THREADS,
@@ -37,7 +52,15 @@ enum account {
 	ACCOUNT_RESERVED = ACCOUNT_TENSORS + GPU_SLOTS, /* by PyTorch's cache */
 	ACCOUNT_GAP = ACCOUNT_RESERVED + GPU_SLOTS,     /* reserved, and not allocated */
 	ACCOUNT_GPU_USED = ACCOUNT_GAP + GPU_SLOTS,
-	ACCOUNTS = ACCOUNT_GPU_USED + GPU_SLOTS,
+
+	/* Recordings store these numbers, so further accounts of the host go last. */
+	ACCOUNT_FOREIGN_SMALL = ACCOUNT_GPU_USED + GPU_SLOTS,
+	ACCOUNT_FOREIGN_MEDIUM,
+	ACCOUNT_FOREIGN_HEAP, /* the resident pages of those allocators, in use and free */
+	ACCOUNT_FOREIGN_FREE, /* one for each of them */
+	ACCOUNT_ARENAS = ACCOUNT_FOREIGN_FREE + FOREIGN_ALLOCATORS, /* of glibc's, for threads */
+	ACCOUNT_ARENAS_FREE,
+	ACCOUNTS,
 };
 
 /* A power of two, so that the verifier can bound an index. */
@@ -60,11 +83,34 @@ enum family {
 	FAMILIES,
 };
 
+static inline __attribute__((always_inline)) int account_is_foreign(__u32 account)
+{
+	return account == ACCOUNT_FOREIGN || account == ACCOUNT_FOREIGN_SMALL ||
+	       account == ACCOUNT_FOREIGN_MEDIUM;
+}
+
+static inline __attribute__((always_inline)) __u32 foreign_band(__u64 bytes)
+{
+	return (bytes > FOREIGN_SMALL_BYTES) + (bytes > FOREIGN_MEDIUM_BYTES);
+}
+
+static inline __attribute__((always_inline)) __u32 foreign_account(__u32 band)
+{
+	return band < FOREIGN_BANDS - 1 ? ACCOUNT_FOREIGN_SMALL + band : ACCOUNT_FOREIGN;
+}
+
+/* The account in which the probes record a request. */
+static inline __attribute__((always_inline)) __u32 foreign_request_account(__u64 bytes)
+{
+	(void)bytes;
+	return ACCOUNT_FOREIGN;
+}
+
 static inline __attribute__((always_inline)) enum family account_family(__u32 account)
 {
 	if (account == MAPPED_CLASS || account == ACCOUNT_SHARED)
 		return FAMILY_MAPPING;
-	if (account <= ACCOUNT_FOREIGN)
+	if (account < SIZE_CLASSES || account_is_foreign(account))
 		return FAMILY_HEAP;
 	if (account <= ACCOUNT_REGISTERED)
 		return FAMILY_CUDA;
@@ -87,5 +133,7 @@ static inline int account_is_chunks(__u32 account)
 /* Returns -1 for the host's accounts. */
 static inline int account_gpu(__u32 account)
 {
-	return account < ACCOUNT_CUDA ? -1 : (int)(account - ACCOUNT_CUDA) % GPU_SLOTS;
+	return account < ACCOUNT_CUDA || account >= ACCOUNT_GPU_USED + GPU_SLOTS
+	               ? -1
+	               : (int)(account - ACCOUNT_CUDA) % GPU_SLOTS;
 }

@@ -82,6 +82,9 @@ struct call_spec {
 	/* An exception through a return probe aborts the target, so its `ret`s are probed instead.
 	 */
 	__u8 may_throw;
+	/* syscall(2). The row stands for mmap, and the next one for mremap; arguments are the
+	 * kernel's. */
+	__u8 is_syscall;
 	__u8 is_pinned;
 	__u8 shape;
 	__u8 key_space;

@@ -393,3 +393,23 @@ void accounts__clear(struct account_tree *tree)
 {
 	g_array_unref(tree->leaves);
 }
+
+double accounts__pinning_per_s(const struct leaf *free_leaf, const struct stack_usage *usage,
+                               double bytes_per_s)
+{
+	if (usage && free_leaf->quantity.account == ACCOUNT_HEAP &&
+	    account_is_chunks(usage->account))
+		return bytes_per_s / (double)size_class_min_bytes(usage->account);
+	if (usage && free_leaf->quantity.account == ACCOUNT_FOREIGN_HEAP &&
+	    account_is_foreign(usage->account))
+		return bytes_per_s * (double)usage->count / (double)MAX(usage->bytes, 1);
+	return 0;
+}
+
+/* Beside a probed allocator, only large blocks fault often enough to be told from its temporaries.
+ */
+bool accounts__may_lack_probes(const struct leaf *leaf, const struct process_sample *process)
+{
+	return leaf->quantity.account == ACCOUNT_FOREIGN ||
+	       (account_is_foreign(leaf->quantity.account) && !process->has_foreign_allocator);
+}

@@ -28,6 +28,7 @@ struct leaf {
 	double *process_per_s;
 	/* Memory that only moves from one size class to another is neither. */
 	bool is_suspected, is_sure;
+	bool has_pinned; /* shared memory that includes what CUDA has pinned */
 };
 
 struct account_tree {
@@ -52,3 +53,9 @@ void accounts__clear(struct account_tree *tree);
 
 /* Small, medium or large chunks. Returns -1 for an account that is not of chunks. */
 int accounts__band(size_t account);
+/* How many blocks a second pin a leaf of free memory, if that usage keeps so many bytes a second.
+ */
+double accounts__pinning_per_s(const struct leaf *free_leaf, const struct stack_usage *usage,
+                               double bytes_per_s);
+/* Whether the leaf's blocks may come from a library's own allocator, whose calls are not probed. */
+bool accounts__may_lack_probes(const struct leaf *leaf, const struct process_sample *process);

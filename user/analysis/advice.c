@@ -1,5 +1,9 @@
 #include "analysis/advice.h"
 
+#include <math.h>
+
+#include "analysis/constants.h"
+
 #define ANY_SPACE SPACES
 
 /* The first row that matches counts. */
@@ -85,4 +89,84 @@ const char *advice__for(const struct finding *finding, const double clue_shares[
 			               ? NATIVE_CODE_ADVICE
 			               : row->text;
 	return NULL;
+}
+
+#define PINNED_PAGES "Blocks that stay alive keep partly used pages from being given back. "
+
+static const struct {
+	uint32_t account;
+	const char *text;
+} retainers[] = {
+	{ACCOUNT_ARENAS_FREE,
+         "The free memory sits in many threads' malloc arenas, and each keeps the pages of its own "
+         "peak. Set MALLOC_ARENA_MAX=2, or call malloc_trim(0) now and then: "
+         "ctypes.CDLL(None).malloc_trim(0)."},
+	{ACCOUNT_FOREIGN_FREE + ALLOCATOR_JEMALLOC,
+         "jemalloc holds this memory free. " PINNED_PAGES
+         "For wholly free pages, set MALLOC_CONF=background_thread:true,dirty_decay_ms:1000; for "
+         "Arrow's copy, call pyarrow.jemalloc_set_decay_ms(0)."},
+	{ACCOUNT_FOREIGN_FREE + ALLOCATOR_TCMALLOC,
+         "tcmalloc holds this memory free. " PINNED_PAGES
+         "For wholly free pages, set TCMALLOC_RELEASE_RATE=10, or call "
+         "MallocExtension_ReleaseFreeMemory() now and then."},
+	{ACCOUNT_FOREIGN_FREE + ALLOCATOR_MIMALLOC,
+         "mimalloc holds this memory free. " PINNED_PAGES
+         "For wholly free pages, set MIMALLOC_PURGE_DELAY=0; for Arrow's copy, call "
+         "pyarrow.default_memory_pool().release_unused()."},
+};
+
+/* With no more arenas than the advice allows, it would change nothing. */
+#define ADVISED_ARENAS 2
+
+static bool has_many_arenas(const struct timeline *timeline, size_t process)
+{
+	g_autoptr(GArray) counts = timeline__of_process(
+		timeline, process, &(struct quantity){.account = ACCOUNT_ARENAS});
+
+	return counts->len &&
+	       g_array_index(counts, struct point, counts->len - 1).bytes >= ADVISED_ARENAS;
+}
+
+static double rise_per_s(const struct timeline *timeline, const struct finding *finding,
+                         uint32_t account)
+{
+	double sum = 0;
+
+	for (size_t i = 0; i < timeline->latest->processes->len; i++) {
+		array_for_each (struct part, part, finding->parts) {
+			g_autoptr(GArray) series = NULL;
+
+			if (part->pid != sample__process_at(timeline->latest, i)->pid ||
+			    (account == ACCOUNT_ARENAS_FREE && !has_many_arenas(timeline, i)))
+				continue;
+			series = timeline__of_process(timeline, i,
+			                              &(struct quantity){.account = account});
+			sum += trend__over(
+				       series,
+				       fmax(finding->bytes / finding->bytes_per_s, GROWTH_SPAN_S),
+				       0)
+			               .bytes_per_s;
+		}
+	}
+	return sum;
+}
+
+void advice__name_retainers(const struct timeline *timeline, struct report *report)
+{
+	array_for_each (struct finding, finding, report->findings) {
+		double most_per_s;
+
+		if (finding->kind != KIND_RETAINED || finding->gpu >= 0 || !finding->advice)
+			continue;
+		/* What the main heap keeps has its advice already. */
+		most_per_s = fmax(rise_per_s(timeline, finding, ACCOUNT_FREE_CHUNKS) / 2, 0);
+		for (size_t i = 0; i < G_N_ELEMENTS(retainers); i++) {
+			double per_s = rise_per_s(timeline, finding, retainers[i].account);
+
+			if (per_s > most_per_s) {
+				most_per_s = per_s;
+				finding->advice = retainers[i].text;
+			}
+		}
+	}
 }

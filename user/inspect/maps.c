@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "probe_abi.h"
 
 #define PAGES_PER_READ  32
@@ -57,13 +58,44 @@ struct maps *maps__parse(char *text)
 	return maps;
 }
 
+static bool is_named_library(const struct region *region)
+{
+	const char *name = text__basename(region->name);
+
+	return g_str_has_suffix(name, ".so") || strstr(name, ".so.") || strstr(name, ".so ");
+}
+
+/*
+ * The heap follows the program. Libraries lie above both, or with `ulimit -s unlimited` below. A
+ * static PIE, and a program that was started through ld.so, lie among the libraries instead.
+ */
+void maps__mark_program(struct maps *maps, uint64_t start_brk)
+{
+	const struct region *below = NULL, *first = NULL, *first_plain = NULL, *program;
+
+	array_for_each (struct region, region, maps->regions) {
+		if (!region->executable || !region->inode)
+			continue;
+		first = first ?: region;
+		first_plain = first_plain ?: is_named_library(region) ? NULL : region;
+		below = region->start < start_brk ? region : below;
+	}
+	program = below && !is_named_library(below) ? below : first_plain ?: below ?: first;
+	array_for_each (struct region, region, maps->regions)
+		region->is_program = program && region->inode == program->inode &&
+		                     region->device == program->device;
+}
+
 struct maps *maps__read(const struct process *process)
 {
 	char *text = process__read_guarded(process, "maps");
+	struct maps *maps;
 
 	if (!process__is_current(process))
 		g_clear_pointer(&text, g_free);
-	return maps__parse(text);
+	maps = maps__parse(text);
+	maps__mark_program(maps, process->start_brk);
+	return maps;
 }
 
 struct maps *maps__read_code(const struct process *process)

@@ -8,6 +8,7 @@ struct region {
 	uint64_t file_offset;
 	uint64_t device, inode;
 	bool writable, executable, shared;
+	bool is_program;  /* it maps the program's file, and not a library's */
 	const char *name; /* a path, "[heap]" and the like, or "" */
 };
 
@@ -18,6 +19,8 @@ struct maps {
 
 /* Takes the text over. Lines that make no sense are left out. */
 struct maps *maps__parse(char *text);
+/* Sets is_program, given where the heap starts. */
+void maps__mark_program(struct maps *maps, uint64_t start_brk);
 /* Empty if the process is gone. */
 struct maps *maps__read(const struct process *process);
 /* Only the executable regions, which take far less room to keep. */

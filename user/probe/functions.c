@@ -168,10 +168,15 @@ function_set functions__with_action(enum call_action action)
 	return ROWS_WHERE(row->spec.action == action);
 }
 
+function_set functions__of_syscall(void)
+{
+	return ROWS_WHERE(row->spec.is_syscall);
+}
+
 function_set functions__releasing(void)
 {
 	return ROWS_WHERE((row->spec.address_arg && row->family != FAMILY_FILE) ||
-	                  row->family == FAMILY_FAULT);
+	                  row->spec.is_syscall || row->family == FAMILY_FAULT);
 }
 
 enum library functions__library_of(const char *path)

@@ -33,6 +33,8 @@ typedef unsigned __int128 function_set;
 function_set functions__of_family(enum family family);
 function_set functions__of_library(enum library library);
 function_set functions__with_action(enum call_action action);
+/* syscall(2), which maps memory in a few jobs, and waits for locks in many. */
+function_set functions__of_syscall(void);
 /* Those that can show that a block was transient. */
 function_set functions__releasing(void);
 /* By the file's name. */

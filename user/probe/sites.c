@@ -121,7 +121,7 @@ GArray *sites__find(struct sites *sites, const struct process *process, const st
 {
 	GArray *found = array_of(struct site);
 	/* Any library may have its own copy of the runtime, which is of no use without a driver. */
-	bool searches_all = sites__has_gpu_driver(maps), is_program = true;
+	bool searches_all = sites__has_gpu_driver(maps);
 
 	array_for_each (struct region, region, maps->regions) {
 		struct module *module = NULL;
@@ -129,10 +129,9 @@ GArray *sites__find(struct sites *sites, const struct process *process, const st
 
 		if (!region->executable || !region->inode)
 			continue;
-		if (is_program || searches_all || functions__library_of(region->name))
+		if (region->is_program || searches_all || functions__library_of(region->name))
 			module = modules__open(sites->modules, process, region);
-		in_file = module ? sites_of(sites, module, is_program) : NULL;
-		is_program = false;
+		in_file = module ? sites_of(sites, module, region->is_program) : NULL;
 		for (size_t i = 0; in_file && i < in_file->len && found->len < MAX_SITES; i++) {
 			struct site site = g_array_index(in_file, struct site, i);
 

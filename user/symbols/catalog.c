@@ -8,6 +8,7 @@
 #include "symbols/symbols.h"
 
 #define MAX_STACKS 100000
+#define EVALUATOR  "_PyEval_EvalFrameDefault"
 
 struct catalog {
 	struct modules *modules;
@@ -119,7 +120,19 @@ static const struct frame *outer_frame(const struct place *place)
 
 static bool is_named_evaluator(const struct place *place)
 {
-	return !g_strcmp0(outer_frame(place)->function, "_PyEval_EvalFrameDefault");
+	return !g_strcmp0(outer_frame(place)->function, EVALUATOR);
+}
+
+bool catalog__lacks_python(const struct stack *stack)
+{
+	bool is_evaluating = false;
+
+	for (size_t i = 0; i < stack->depth; i++) {
+		if (stack->frames[i]->is_python)
+			return false;
+		is_evaluating |= !g_strcmp0(stack->frames[i]->function, EVALUATOR);
+	}
+	return is_evaluating;
 }
 
 /*

@@ -37,6 +37,9 @@ struct place *catalog__place(struct catalog *catalog, struct module *module, uin
 /* Returns the one copy of a frame whose strings are interned. */
 struct frame *catalog__frame(struct catalog *catalog, const struct frame *frame);
 
+/* Whether the stack runs through CPython's evaluation loop, and yet has no Python frame. */
+bool catalog__lacks_python(const struct stack *stack);
+
 /* A NULL trace, or one too many, gives the stack without frames. Source is read through process. */
 const struct stack *catalog__stack(struct catalog *catalog, const struct trace *trace,
                                    const struct process *process);

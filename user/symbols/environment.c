@@ -9,7 +9,7 @@
 static uint64_t find_environ(struct modules *modules, const struct process *process,
                              const struct maps *maps)
 {
-	bool is_program = true;
+	uint64_t found = 0;
 
 	array_for_each (struct region, region, maps->regions) {
 		const struct module *module = NULL;
@@ -18,16 +18,16 @@ static uint64_t find_environ(struct modules *modules, const struct process *proc
 
 		if (!region->executable || !region->inode)
 			continue;
-		if (is_program || strstr(region->name, "/libc.so") ||
+		if (region->is_program || strstr(region->name, "/libc.so") ||
 		    strstr(region->name, "/libc-2."))
 			module = modules__open(modules, process, region);
-		is_program = false;
 		if (module && module__find_symbol(module, "__environ", &symbol) &&
 		    process__read(process, module__bias(module, region) + symbol.address, &list,
-		                  sizeof(list)))
-			return list;
+		                  sizeof(list)) &&
+		    (region->is_program || !found))
+			found = list;
 	}
-	return 0;
+	return found;
 }
 
 char *environment__get(struct modules *modules, const struct process *process,

@@ -70,22 +70,27 @@ struct python_runtime python_layout__detect(struct modules *modules, const struc
                                             const struct maps *maps)
 {
 	struct python_runtime runtime = {0};
-	bool is_program = true;
 
 	array_for_each (struct region, region, maps->regions) {
 		const struct module *module = NULL;
+		const char *name = text__basename(region->name);
+		bool is_library = g_str_has_prefix(name, "libpython");
 		struct symbol symbol;
 
 		if (!region->executable || !region->inode)
 			continue;
-		if (is_program || g_str_has_prefix(text__basename(region->name), "libpython"))
+		if (region->is_program || is_library)
 			module = modules__open(modules, process, region);
-		is_program = false;
-		runtime.is_present |= g_str_has_prefix(text__basename(region->name), "libpypy");
+		/* Its file cannot be read, which must not pass for a program without Python. */
+		runtime.is_unread |=
+			!module &&
+			(is_library || (region->is_program && g_str_has_prefix(name, "python")));
+		runtime.is_present |= g_str_has_prefix(name, "libpypy");
 		if (module && module__find_symbol(module, "PyCode_Type", &symbol)) {
 			uint64_t bias = module__bias(module, region);
 
 			runtime.is_present = true;
+			runtime.is_unread = false;
 			runtime.code_type = bias + symbol.address;
 			if (module__find_symbol(module, "_PyRuntime", &symbol))
 				runtime.state = bias + symbol.address;

@@ -15,6 +15,7 @@ struct python_layout {
 
 struct python_runtime {
 	bool is_present;
+	bool is_unread; /* a file has an interpreter's name, and could not be opened */
 	const struct python_layout *layout; /* NULL if there is none, or it is not one we know */
 	uint64_t pool_bytes;                /* of its small objects */
 	uint64_t code_type;                 /* the address of PyCode_Type */

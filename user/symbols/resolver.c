@@ -6,6 +6,12 @@
 
 #define MAX_TRACES        50000
 #define MAX_PYTHON_CACHED 100000
+#define STRAY_ODDS        10
+
+/* Of the stacks that were named, and that ran through the interpreter. */
+struct python_census {
+	uint64_t with_frames, without_frames;
+};
 
 struct resolver {
 	struct catalog *catalog;
@@ -13,6 +19,7 @@ struct resolver {
 	teach_fn teach;
 	void *kernel;
 	struct python_runtime python;
+	struct python_census *stacks_seen;
 
 	uint32_t layout;
 	struct maps *maps;
@@ -32,6 +39,7 @@ struct resolver *resolver__new(struct catalog *catalog, const struct process *pr
 	resolver->process = process;
 	resolver->teach = teach;
 	resolver->kernel = kernel;
+	resolver->stacks_seen = g_new0(struct python_census, 1);
 	resolver->maps = maps__read_code(process);
 	resolver->places = g_hash_table_new(NULL, NULL);
 	resolver->python_frames = g_hash_table_new(NULL, NULL);
@@ -49,6 +57,7 @@ void resolver__free(struct resolver *resolver)
 	g_hash_table_unref(resolver->python_frames);
 	g_hash_table_unref(resolver->places);
 	maps__free(resolver->maps);
+	g_free(resolver->stacks_seen);
 	g_free(resolver);
 }
 
@@ -219,8 +228,31 @@ const struct trace *resolver__trace(const struct resolver *resolver, uint64_t st
 
 const struct stack *resolver__stack(const struct resolver *resolver, uint64_t stack_id)
 {
-	return catalog__stack(resolver->catalog, resolver__trace(resolver, stack_id),
-	                      resolver->process);
+	const struct trace *trace = resolver__trace(resolver, stack_id);
+	const struct stack *stack = catalog__stack(resolver->catalog, trace, resolver->process);
+
+	if (trace && trace->python_count)
+		resolver->stacks_seen->with_frames++;
+	else
+		resolver->stacks_seen->without_frames += catalog__lacks_python(stack);
+	return stack;
+}
+
+const char *resolver__blind_spot(const struct resolver *resolver)
+{
+	const struct python_census *seen = resolver->stacks_seen;
+
+	if (resolver->python.is_unread)
+		return "Its interpreter's file could not be opened, so stacks have no Python "
+		       "frames.";
+	/* A thread has none for a moment as it starts and ends. */
+	if (STRAY_ODDS * seen->without_frames <= seen->with_frames)
+		return NULL;
+	return resolver->python.is_present
+	               ? "Some stacks run through Python, but its frames could not be found from "
+	                 "their thread, so they have native frames only."
+	               : "It runs a Python that is neither in the program nor in a file named "
+	                 "libpython, so stacks have native frames only.";
 }
 
 bool resolver__retire(struct resolver *resolver, uint64_t stack_id)

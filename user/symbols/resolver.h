@@ -33,3 +33,6 @@ const struct stack *resolver__stack(const struct resolver *resolver, uint64_t st
  */
 bool resolver__retire(struct resolver *resolver, uint64_t stack_id);
 void resolver__forget(struct resolver *resolver, enum family family);
+
+/* Why the process's stacks lack their Python frames, or NULL. */
+const char *resolver__blind_spot(const struct resolver *resolver);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "inspect/alloc/foreign.h"
 #include "inspect/alloc/heap_walk.h"
 #include "inspect/alloc/heaps.h"
 #include "inspect/alloc/pools.h"
@@ -12,20 +13,25 @@
  * long, a census reads those that have been changing, and some of the others in turn.
  */
 #define SEGMENT_BYTES POOLS_RANGE_BYTES
-#define HOT_PRIORITY  16
-#define MAX_SEGMENTS  65536
+G_STATIC_ASSERT(SEGMENT_BYTES == TALLY_RANGE_BYTES);
+#define HOT_PRIORITY 16
+#define MAX_SEGMENTS 65536
 /*
  * A leak fills free chunks first, so a new segment with this much free is taken to be changing.
  * The full ones are not, or all of a large heap would be read again.
  */
 #define ROOMY_BYTES (int64_t)(SEGMENT_BYTES / 32)
+/* A few records change under any walk. If more make no sense, the layout is another. */
+#define MOST_REFUSED_SHARE 0.25
+#define SURE_FAILURES      3
 
 struct segment {
 	uint64_t start;
-	const struct heap *heap; /* NULL: it is searched for Python's pools */
+	const struct heap *heap; /* NULL: it is searched for Python's pools and other allocators */
 	uint64_t entry, exit;    /* its first chunk, and the first one after it */
 	struct heap_counts *counts;
 	int64_t python_bytes;
+	struct foreign_counts foreign;
 	double cost_s;
 	int age;                      /* censuses since it was read */
 	bool is_hot, is_due, is_open; /* open: it is new, or the heap ends in it */
@@ -35,6 +41,7 @@ struct census {
 	const struct process *process;
 	uint64_t pool_bytes;
 	GArray *heaps;
+	struct foreign *foreign;
 	GHashTable *by_key;
 	GPtrArray *segments; /* the heaps' by address, and then the others */
 	size_t next_segment;
@@ -44,6 +51,8 @@ struct census {
 	GArray *block_checks;
 	size_t next_check;
 	int64_t mapped_bytes;
+	struct foreign_counts foreign_sum; /* of the last census that is done */
+	unsigned failures;                 /* censuses in a row that confirmed no other allocator */
 	bool is_brk_glibcs; /* another allocator may be using brk(), and then no chunks are found */
 };
 
@@ -86,6 +95,7 @@ struct census *census__new(const struct process *process)
 
 	census->process = process;
 	census->heaps = array_of(struct heap);
+	census->foreign = foreign__new(process);
 	census->by_key = g_hash_table_new_full(NULL, NULL, NULL, free_segment);
 	census->segments = g_ptr_array_new();
 	census->walk.read = read_process;
@@ -102,6 +112,7 @@ void census__free(struct census *census)
 	g_ptr_array_unref(census->segments);
 	g_hash_table_unref(census->by_key);
 	g_array_unref(census->heaps);
+	foreign__free(census->foreign);
 	g_free(census);
 }
 
@@ -165,15 +176,21 @@ void census__begin(struct census *census, const struct maps *maps, uint64_t pool
                    GArray *block_checks)
 {
 	g_autoptr(GHashTable) old = census->by_key;
+	bool has_foreign = foreign__refresh(census->foreign, maps);
 
 	census->by_key = g_hash_table_new_full(NULL, NULL, NULL, free_segment);
 	g_ptr_array_set_size(census->segments, 0);
 	g_array_set_size(census->heaps, 0);
 	census->mapped_bytes = heaps__find(census->process, maps, census->heaps);
+	for (size_t i = census->heaps->len; has_foreign && i--;)
+		if (!heaps__starts_with_chunk(census->process,
+		                              &g_array_index(census->heaps, struct heap, i)))
+			g_array_remove_index(census->heaps, i);
 	array_for_each (struct heap, heap, census->heaps)
 		add_segments(census, old, heap->start, heap->end, heap);
 	array_for_each (struct region, region, maps->regions)
-		if (pool_bytes && heaps__is_anonymous(region))
+		if (((pool_bytes || has_foreign) && heaps__is_anonymous(region)) ||
+		    (has_foreign && !strcmp(region->name, "[heap]")))
 			add_segments(census, old, region->start, region->end, NULL);
 
 	census->pool_bytes = pool_bytes;
@@ -189,9 +206,14 @@ bool census__is_done(const struct census *census)
 
 static void count_pools(const struct census *census, struct segment *segment)
 {
-	int64_t bytes = pools__used_bytes(census->process, census->pool_bytes, segment->start);
+	int64_t bytes = census->pool_bytes ? pools__used_bytes(census->process, census->pool_bytes,
+	                                                       segment->start)
+	                                   : 0;
+	struct foreign_counts foreign = foreign__count(census->foreign, segment->start);
 
-	segment->is_hot = bytes != segment->python_bytes;
+	segment->is_hot = bytes != segment->python_bytes ||
+	                  memcmp(&foreign, &segment->foreign, sizeof(foreign)) != 0;
+	segment->foreign = foreign;
 	segment->python_bytes = bytes;
 	segment->is_open = false;
 }
@@ -232,6 +254,35 @@ static void leave(struct census *census, struct segment *segment)
 		segment->exit >= segment->heap->end || census->walk.at < census->walk.stop;
 }
 
+static int64_t foreign_heap_bytes(const struct foreign_counts *counts)
+{
+	int64_t bytes = 0;
+
+	for (size_t i = 0; i < FOREIGN_BANDS; i++)
+		bytes += counts->used_bytes[i];
+	for (size_t i = 0; i < FOREIGN_ALLOCATORS; i++)
+		bytes += counts->free_bytes[i];
+	return bytes;
+}
+
+static void sum_foreign(struct census *census)
+{
+	struct foreign_counts sum = {0};
+
+	ptr_array_for_each (const struct segment, segment, census->segments) {
+		for (size_t i = 0; i < FOREIGN_BANDS; i++)
+			sum.used_bytes[i] += segment->foreign.used_bytes[i];
+		for (size_t i = 0; i < FOREIGN_ALLOCATORS; i++)
+			sum.free_bytes[i] += segment->foreign.free_bytes[i];
+		sum.refused_bytes += segment->foreign.refused_bytes;
+	}
+	census->foreign_sum = sum;
+	census->failures =
+		(double)sum.refused_bytes < MOST_REFUSED_SHARE * (double)foreign_heap_bytes(&sum)
+			? 0
+			: census->failures + 1;
+}
+
 bool census__continue(struct census *census, double deadline_s)
 {
 	for (double now = now_s(); !census__is_done(census) && now < deadline_s;) {
@@ -248,6 +299,8 @@ bool census__continue(struct census *census, double deadline_s)
 			segment->cost_s += now - before_s;
 		}
 		census->next_segment += !census->walking;
+		if (census__is_done(census))
+			sum_foreign(census);
 	}
 	return census__is_done(census);
 }
@@ -269,10 +322,51 @@ struct heap_counts *census__counts(const struct census *census)
 	return sum;
 }
 
+static void add_arena_readings(const struct census *census, GArray *readings)
+{
+	g_autoptr(GHashTable) arenas = g_hash_table_new(NULL, NULL);
+	int64_t free_bytes = 0;
+
+	ptr_array_for_each (const struct segment, segment, census->segments) {
+		if (!segment->counts || !segment->heap->is_arena)
+			continue;
+		g_hash_table_add(arenas, GSIZE_TO_POINTER(segment->heap->arena));
+		free_bytes += segment->counts->free_bytes;
+	}
+	if (!g_hash_table_size(arenas))
+		return;
+	readings__add(readings, ACCOUNT_ARENAS, g_hash_table_size(arenas));
+	readings__add(readings, ACCOUNT_ARENAS_FREE, free_bytes);
+}
+
+void census__add_readings(const struct census *census, GArray *readings)
+{
+	const struct foreign_counts *sum = &census->foreign_sum;
+
+	add_arena_readings(census, readings);
+	if (census->failures || !foreign_heap_bytes(sum))
+		return;
+	for (uint32_t i = 0; i < FOREIGN_BANDS; i++)
+		readings__add(readings, foreign_account(i), sum->used_bytes[i]);
+	for (uint32_t i = 0; i < FOREIGN_ALLOCATORS; i++)
+		if (sum->free_bytes[i])
+			readings__add(readings, ACCOUNT_FOREIGN_FREE + i, sum->free_bytes[i]);
+	readings__add(readings, ACCOUNT_FOREIGN_HEAP, foreign_heap_bytes(sum));
+}
+
+const char *census__blind_spot(const struct census *census, bool has_foreign_malloc)
+{
+	if (!census || census->failures < SURE_FAILURES ||
+	    !(has_foreign_malloc || census->foreign_sum.refused_bytes))
+		return NULL;
+	return "The layout of its jemalloc, tcmalloc or mimalloc could not be confirmed. Only its "
+	       "resident memory is counted, so a `live` finding may be memory that was freed.";
+}
+
 bool census__covers(const struct census *census, uint64_t address)
 {
 	array_for_each (struct heap, heap, census->heaps)
 		if (heaps__covers(heap, address))
 			return heap->is_arena || census->is_brk_glibcs;
-	return false;
+	return foreign__owns(census->foreign, address);
 }

@@ -1,5 +1,5 @@
-/* Counts glibc's blocks by size, and Python's objects, from outside and without stopping the
- * target. */
+/* Counts the allocators' blocks and Python's objects, from outside and without stopping the target.
+ */
 #pragma once
 
 #include "inspect/maps.h"
@@ -28,6 +28,10 @@ bool census__continue(struct census *census, double deadline_s);
 bool census__is_done(const struct census *census);
 /* The caller frees it. */
 struct heap_counts *census__counts(const struct census *census);
+/* Adds what those counts leave out: threads' arenas, and the other allocators. */
+void census__add_readings(const struct census *census, GArray *readings);
+/* What the last census could not see, or NULL. The probes know whether malloc is another's. */
+const char *census__blind_spot(const struct census *census, bool has_foreign_malloc);
 
 /* Whether an address is in one of the heaps, or in the room reserved for it. */
 bool census__covers(const struct census *census, uint64_t address);

@@ -30,7 +30,8 @@ static int64_t add_arenas(const struct process *process, const struct region *re
 
 	for (int misses = 0; address < region->end && misses < 1024; address += ARENA_HEAP_BYTES) {
 		if (read_heap_info(process, address, &info)) {
-			struct heap heap = {address + sizeof(info), address + info.bytes, true};
+			struct heap heap = {address + sizeof(info), address + info.bytes, true,
+			                    info.arena};
 
 			g_array_append_val(heaps, heap);
 			other_bytes -= (int64_t)MIN(info.writable_bytes, region->end - address);
@@ -43,7 +44,7 @@ static int64_t add_arenas(const struct process *process, const struct region *re
 
 static void add_main_heap(const struct process *process, const struct region *region, GArray *heaps)
 {
-	struct heap heap = {MAX(region->start, process->start_brk), region->end, false};
+	struct heap heap = {MAX(region->start, process->start_brk), region->end, false, 0};
 	struct heap *last = heaps->len ? &g_array_index(heaps, struct heap, heaps->len - 1) : NULL;
 
 	/* madvise(), which NumPy calls on large arrays, splits the heap into several regions. */
@@ -70,6 +71,16 @@ int64_t heaps__find(const struct process *process, const struct maps *maps, GArr
 			other_bytes += add_arenas(process, region, heaps);
 	}
 	return other_bytes;
+}
+
+bool heaps__starts_with_chunk(const struct process *process, const struct heap *heap)
+{
+	struct chunk_header header;
+
+	return heap->is_arena ||
+	       (process__read(process, (heap->start + 15) & ~15ULL, &header, sizeof(header)) &&
+	        !header.before_bytes && header.size_and_flags % 16 == CHUNK_PREV_IN_USE &&
+	        header.size_and_flags <= heap->end - heap->start + 1);
 }
 
 bool heaps__covers(const struct heap *heap, uint64_t address)

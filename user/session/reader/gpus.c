@@ -216,6 +216,14 @@ void gpus__describe(struct gpus *gpus, const struct collector *collector,
 		add_to_gpu(gpus, i, process, sample);
 }
 
+const char *gpus__blind_spot(const struct gpus *gpus)
+{
+	if (gpus->is_guessing)
+		return "A thread chose its GPU unseen, so its CUDA calls may be shown "
+		       "under the wrong one.";
+	return NULL;
+}
+
 bool gpus__take_allocations(struct gpus *gpus)
 {
 	uint64_t before = gpus->allocations;

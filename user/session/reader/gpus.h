@@ -32,6 +32,9 @@ uint32_t gpus__translate(const struct gpus *gpus, uint32_t account);
 void gpus__describe(struct gpus *gpus, const struct collector *collector,
                     struct process_sample *process, struct sample *sample);
 
+/* What cannot be seen of its GPUs and why, or NULL. */
+const char *gpus__blind_spot(const struct gpus *gpus);
+
 /* Whether CUDA has been asked for memory since the last call. */
 bool gpus__take_allocations(struct gpus *gpus);
 
