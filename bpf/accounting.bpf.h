@@ -1,7 +1,7 @@
 /* Keeps the outstanding blocks and mappings, and their bytes and counts per stack. */
 #pragma once
 
-#include "maps.bpf.h"
+#include "water_mark.bpf.h"
 
 static __always_inline void *map_of(enum table table)
 {
@@ -94,6 +94,8 @@ __noinline int release_block(__u64 cookie, const struct block_key *key, struct b
 		return 0;
 	if (taken)
 		*taken = block;
+	if (table == TABLE_CUDA)
+		move_gpu_level(cookie, block.account, -(__s64)block.bytes, 0);
 	return 1;
 }
 
@@ -111,6 +113,8 @@ __noinline int record_block(__u64 cookie, const struct block_key *key, const str
 	block_take(process, &own_key, &own, table);
 	own = *block;
 	block_put(process, &own_key, &own, table);
+	if (table == TABLE_CUDA)
+		move_gpu_level(cookie, own.account, (__s64)own.bytes, own.stack_id);
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 /* The BPF programs. Each finds its process, and hands the event to the file that knows it. */
 #include "cuda.bpf.h"
 #include "death.bpf.h"
-#include "heap.bpf.h"
+#include "peaks.bpf.h"
 
 char LICENSE[] SEC("license") = "Dual BSD/GPL";
 
@@ -47,6 +47,9 @@ static __always_inline int on_entry(struct probe_process *process, __u64 cookie,
 		return 0;
 	case CALL_TENSOR:
 		on_tensor(cookie, hit);
+		return 0;
+	case CALL_ASK_TO_MAP ... CALL_ADVISE:
+		on_level(cookie, hit);
 		return 0;
 	case CALL_OUT_OF_MEMORY:
 		on_out_of_memory(process, cookie, hit);

@@ -49,6 +49,18 @@ groups:
             It will reach its {{ $labels.resource }} limit in about {{ $value | humanizeDuration }}.
             Save a checkpoint now.
 
+      # A GPU is left out, since PyTorch's cache fills one as a matter of course.
+      - alert: MemtraceNearMiss
+        expr: memtrace_memory_near_miss_room_bytes{resource="host"}
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.command }} of {{ $labels.user }} on {{ $labels.instance }}
+            has come within {{ $value | humanize1024 }}B of its memory limit
+          description: >-
+            A slightly higher peak would kill it. `sudo memtrace -p PID` names the line at the next one.
+
       - alert: MemtraceOomKilled
         expr: memtrace_job_oom_kill_timestamp_seconds
         labels:

@@ -79,6 +79,9 @@ enum family {
 	FAMILY_SPAWN,
 	FAMILY_FAULT,
 	FAMILY_FILE,
+	/* These two follow no blocks. They see memory come from the kernel, and go back to it. */
+	FAMILY_MAPPING_PEAK,
+	FAMILY_HEAP_PEAK,
 	FAMILY_RARE, /* always on */
 	FAMILIES,
 };
@@ -123,6 +126,11 @@ static inline __attribute__((always_inline)) enum family account_family(__u32 ac
 	if (account < ACCOUNT_CUDA || account >= ACCOUNT_RESERVED)
 		return FAMILY_RARE;
 	return account < ACCOUNT_TENSORS ? FAMILY_CUDA : FAMILY_TENSOR;
+}
+
+static inline int family_sees_peaks(enum family family)
+{
+	return family == FAMILY_MAPPING_PEAK || family == FAMILY_HEAP_PEAK;
 }
 
 static inline int account_is_chunks(__u32 account)

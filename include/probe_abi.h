@@ -59,6 +59,40 @@ struct gpu_failure {
 	__u32 gpu;
 };
 
+/* The high-water mark of one resource. On a GPU, levels count from the first call that was seen. */
+struct water_mark {
+	__s64 level_bytes;
+	/* The highest level of this period of some seconds, and of the one before. */
+	struct high_water {
+		__s64 bytes;
+		__u64 ns;
+	} highs[2];
+	__u64 period_ns;
+	__s64 stepped_bytes;  /* up to this level, the rise has its stacks */
+	__s64 promised_bytes; /* and up to this one, once the last large request has been filled */
+	__s64 small_bytes; /* asked for in small requests since the last step, and not given back */
+};
+
+/* Of the marks; a GPU's is 1 and its ordinal. */
+#define HOST_MARK 0
+
+/* A mark moves by a real step. A request of that size counts as large. */
+static inline __attribute__((always_inline)) __s64 step_bytes_at(__s64 level_bytes)
+{
+	return level_bytes > 1 << 30 ? level_bytes >> 8 : 4 << 20;
+}
+
+/* One step of a mark, with the stack that asked for it. */
+struct mark_step {
+	__u64 number; /* from 1. It is written last. */
+	__u64 stack_id, ns;
+	__s64 top_bytes; /* the level once the request is filled */
+	__s64 bytes;
+	__u32 mark;
+};
+
+#define KEPT_STEPS 32
+
 /* How a process ends. */
 struct fate {
 	__u64 stack_id; /* at the fatal signal */
@@ -66,6 +100,8 @@ struct fate {
 	__u64 limit_pages; /* of the cgroup, if it was that and not the machine that ran out */
 	/* The latest request for memory that the kernel refused. */
 	__u64 refused_bytes, refused_stack_id, refused_ns;
+	/* The latest large request that has not been given back, and the level before it. */
+	__u64 request_bytes, request_stack_id, request_ns, request_level_bytes;
 	__u32 status; /* as wait() gives it */
 	__u8 is_dying, has_ended, is_oom_victim;
 };
@@ -109,7 +145,10 @@ struct probe_process {
 	struct fate fate;
 	__u64 dropped[DROP_KINDS];
 	struct gauge gauges[MAX_GPUS];
-	struct gpu_failure failures[2]; /* of a CUDA call, and of PyTorch's allocator */
+	struct water_mark marks[1 + GPU_SLOTS];
+	__u64 step_count;
+	struct mark_step steps[KEPT_STEPS]; /* a ring */
+	struct gpu_failure failures[2];     /* of a CUDA call, and of PyTorch's allocator */
 	struct probe_usage {
 		__u64 entries;
 		__u64 returns;

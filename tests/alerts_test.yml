@@ -81,3 +81,20 @@ tests:
             exp_annotations:
               summary: The memtrace agent on stuck is down or stuck
               description: Its jobs are not being watched, and will leave no dump.
+
+  - name: a near miss fires on the host only
+    interval: 1m
+    input_series:
+      - series: memtrace_memory_near_miss_room_bytes{instance="a",job_id="1-2",user="ops",command="python",resource="host"}
+        values: _x3 26214400x3
+      - series: memtrace_memory_near_miss_room_bytes{instance="a",job_id="1-2",user="ops",command="python",resource="gpu:0"}
+        values: 1000x6
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MemtraceNearMiss, exp_alerts: []}
+      - eval_time: 4m
+        alertname: MemtraceNearMiss
+        exp_alerts:
+          - exp_labels: {instance: a, job_id: 1-2, user: ops, command: python, resource: host, severity: warning}
+            exp_annotations:
+              summary: python of ops on a has come within 25MiB of its memory limit
+              description: A slightly higher peak would kill it. `sudo memtrace -p PID` names the line at the next one.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/events.h"
+#include "analysis/ending.h"
 #include "base/text.h"
 #include "base/version.h"
 
@@ -16,6 +17,8 @@
 enum metric {
 	USED,
 	LIMIT,
+	PEAK,
+	NEAR_MISS,
 	GROWTH,
 	UNEXPLAINED,
 	GROWING,
@@ -52,6 +55,9 @@ static const struct {
 } families[METRICS] = {
 	[USED] = {"memtrace_memory_used_bytes", "What the job uses of the resource."},
 	[LIMIT] = {"memtrace_memory_limit_bytes", "The nearest limit on the resource."},
+	[PEAK] = {"memtrace_memory_peak_bytes", "The most that the job has used since it was found."},
+	[NEAR_MISS] = {"memtrace_memory_near_miss_room_bytes",
+		"What its peak left under the limit, present only if that was under a tenth."},
 	[GROWTH] = {"memtrace_memory_growth_bytes_per_second", "The current trend of its use."},
 	[UNEXPLAINED] = {"memtrace_memory_unexplained_bytes_per_second",
 		"The part of the trend that no finding explains."},
@@ -201,6 +207,9 @@ static void put_job(const struct page *page, const struct watched_job *watched, 
 		put(page, USED, own, (double)resource->used_bytes);
 		if (resource->limit.bytes)
 			put(page, LIMIT, own, (double)resource->limit.bytes);
+		put(page, PEAK, own, (double)resource->peak.high.bytes);
+		if (resource->peak.is_near_miss)
+			put(page, NEAR_MISS, own, (double)resource->peak.room_bytes);
 		put(page, GROWTH, own, (double)llround(resource->growth.bytes_per_s));
 		put(page, UNEXPLAINED, own, (double)llround(resource->unexplained_bytes_per_s));
 		put(page, GROWING, own, resource->is_growing);
@@ -238,7 +247,7 @@ void metrics__note_kill(struct metrics *metrics, struct watched_job *watched)
 	culprit = report__culprit(report, -1);
 	labels = add_label(job_labels(watched->identity), "cause", cause_names[report->cause]);
 	if (report->cause == CAUSE_SPIKE)
-		add_site(labels, report->death->stack);
+		add_site(labels, ending__stack(report));
 	else if (culprit)
 		add_finding_labels(labels, culprit);
 	if (report->cause != CAUSE_SPIKE && culprit && culprit->held_by)

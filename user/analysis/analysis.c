@@ -1,4 +1,5 @@
-/* The stages, each run once: timeline, accounts, blame, verdict, findings, forecast, notes. */
+/* The stages, each run once: timeline, accounts, blame, verdict, findings, peaks, forecast, notes.
+ */
 #include "analysis/analysis.h"
 
 #include <math.h>
@@ -8,7 +9,10 @@
 #include "analysis/findings.h"
 #include "analysis/forecast.h"
 #include "analysis/holders.h"
+#include "analysis/jumps.h"
+#include "analysis/last_account.h"
 #include "analysis/notes.h"
+#include "analysis/peaks.h"
 #include "analysis/verdict.h"
 #include "model/history.h"
 
@@ -63,7 +67,10 @@ static void add_resource(const struct timeline *timeline, int gpu, const struct 
 	holders__assign(report, gpu);
 	weigh_holders(report, &resource);
 	withhold_advice(&resource, report);
+	peaks__measure(report->history, &resource);
 	forecast__time_to_limit(report, &resource);
+	report->is_near_limit |= gpu < 0 && resource.swing_bytes > 0 && resource.seconds_to_limit &&
+	                         resource.seconds_to_limit < NEAR_LIMIT_S;
 	g_array_append_val(report->resources, resource);
 	accounts__clear(&tree);
 }
@@ -94,11 +101,14 @@ static int compare_findings(const void *left, const void *right)
 struct report *analysis__run(const GPtrArray *history)
 {
 	struct report *report = report__new(history__latest(history));
-	struct urgency urgency = {forecast__is_near_limit(history),
-	                          ending__has_run_out(report->latest)};
+	struct urgency urgency = {forecast__is_near_limit(history), false};
 	struct timeline timeline;
+	bool is_sudden;
 
 	report->history = history;
+	is_sudden = ending__find_spike(report);
+	/* A spike explains itself, and is no reason to take a start-up for growth. */
+	urgency.has_run_out = ending__has_run_out(report->latest) && !is_sudden;
 	report->is_near_limit = urgency.is_near_limit;
 	timeline__init(&timeline, history, urgency.has_run_out);
 	add_resource(&timeline, -1, &urgency, report);
@@ -107,7 +117,9 @@ struct report *analysis__run(const GPtrArray *history)
 	add_file_cache(&timeline, report);
 	g_array_sort(report->findings, compare_findings);
 	verdict__of_job(&timeline, report);
-	ending__explain(report);
+	jumps__list(report);
+	ending__explain(report, is_sudden);
+	last_account__draw_up(report);
 	notes__add(&timeline, report);
 	timeline__clear(&timeline);
 	return report;

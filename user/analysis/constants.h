@@ -63,6 +63,12 @@
 /* A part that changes the story: it gets a finding without a stack, a note, or the reserve. */
 #define MAJOR_SHARE 0.25
 
+/* Peaks. */
+
+/* With less of the limit left, one longer batch or one more worker may be the end. An inventory is
+ * taken anew once it misses this share of the memory. */
+#define NEAR_MISS_SHARE 0.1
+
 /* Holders. */
 
 /* A holder keeps a line's memory if it has this share of the line's sampled blocks. The newest of

@@ -1,5 +1,7 @@
 #include "analysis/ending.h"
 
+#include <math.h>
+
 #include "analysis/constants.h"
 #include "analysis/forecast.h"
 
@@ -10,56 +12,166 @@ bool ending__has_run_out(const struct sample *latest)
 	return latest->failure.is_new || (death && death__is_oom_kill(death));
 }
 
-static int64_t resident_bytes(const struct sample *sample, int pid)
+static int64_t file_bytes(const struct process_sample *process)
 {
-	array_for_each (struct process_sample, process, sample->processes) {
-		const struct reading *anonymous =
-			readings__find(process->readings, ACCOUNT_ANONYMOUS);
-		const struct reading *files = readings__find(process->readings, ACCOUNT_FILE_CACHE);
+	const struct reading *files =
+		process ? readings__find(process->readings, ACCOUNT_FILE_CACHE) : NULL;
 
-		if (process->pid == pid && anonymous && files)
-			return anonymous->amount + files->amount;
+	return files ? files->amount : 0;
+}
+
+/* The last sample up to that time in which the victim was measured, or else the first one. */
+static size_t last_seen(const struct report *report, double until_s)
+{
+	size_t found = 0;
+
+	for (size_t i = 0; i < report->history->len; i++) {
+		const struct sample *sample = report->history->pdata[i];
+
+		if (sample->at_s < until_s &&
+		    process_sample__used_bytes(sample__process_by_pid(sample, report->death->pid),
+		                               -1))
+			found = i;
 	}
-	return 0;
+	return found;
 }
 
-/* The victim has gained much of the room that there was, far faster than the job was growing. */
-static bool is_spike(struct report *report)
+static const struct sample *last_sample(const struct report *report)
 {
-	const struct sample *const *samples = (void *)report->history->pdata, *before;
-	size_t index = 0;
-
-	while (index + 1 < report->history->len &&
-	       samples[index + 1]->at_s < report->death->at_s - TRANSIENT_S)
-		index++;
-	before = samples[index];
-	report->spike_s = report->death->at_s - before->at_s;
-	report->spike_bytes =
-		(double)(report->death->peak_bytes - resident_bytes(before, report->death->pid));
-	if (index < 2)
-		return !report__resource(report, -1)->is_growing && index &&
-		       report->spike_bytes > MAJOR_SHARE * (double)before->limit.room_bytes;
-	return report->spike_bytes > MAJOR_SHARE * (double)before->limit.room_bytes &&
-	       forecast__recent_bytes_per_s(report->history, index) * report->spike_s <
-	               MAJOR_SHARE * report->spike_bytes;
+	return report->history->pdata[last_seen(report, INFINITY)];
 }
 
-void ending__explain(struct report *report)
+/* The kernel's record counts mapped files too, and no more can have come than there was room for.
+ */
+static int64_t gained_bytes(const struct death *death, const struct sample *since)
 {
-	const struct death *death = sample__principal_death(report->latest);
+	const struct process_sample *victim = sample__process_by_pid(since, death->pid);
+	int64_t bytes =
+		death->peak_bytes - process_sample__used_bytes(victim, -1) - file_bytes(victim);
 
-	report->death = death;
+	return CLAMP(bytes, 0, since->limit.bytes ? MAX(since->limit.room_bytes, 0) : INT64_MAX);
+}
+
+int64_t ending__victim_bytes(const struct report *report)
+{
+	const struct sample *last = last_sample(report);
+
+	return process_sample__used_bytes(sample__process_by_pid(last, report->death->pid), -1) +
+	       gained_bytes(report->death, last);
+}
+
+int64_t ending__job_bytes(const struct report *report)
+{
+	const struct sample *last = last_sample(report);
+
+	return MAX(last->host_bytes, 0) + gained_bytes(report->death, last);
+}
+
+bool ending__was_filling_request(const struct report *report)
+{
+	const struct death *death = report->death;
+	int64_t bytes = ending__victim_bytes(report);
+
+	return death__is_oom_kill(death) && death->request_bytes &&
+	       (double)(bytes - death->request_level_bytes - death->request_bytes) <
+	               MAJOR_SHARE * (double)death->request_bytes;
+}
+
+const struct stack *ending__stack(const struct report *report)
+{
+	const struct stack *request = report->death->request_stack;
+
+	return ending__was_filling_request(report) && request && request->site &&
+	                       request->site->file
+	               ? request
+	               : report->death->stack;
+}
+
+/* How far above its level the job has peaked in the stretch that ends with that sample. */
+static double usual_swing_bytes(const GPtrArray *history, size_t last)
+{
+	const struct sample *const *samples = (const struct sample *const *)history->pdata;
+	int64_t most_bytes = 0, floor_bytes = INT64_MAX;
+
+	for (size_t i = last + 1; i-- && samples[i]->at_s > samples[last]->at_s - NEAR_LIMIT_S;) {
+		floor_bytes = MIN(floor_bytes, samples[i]->host_bytes);
+		most_bytes = MAX(most_bytes, sample__high(samples[i], -1).bytes - floor_bytes);
+	}
+	return (double)most_bytes;
+}
+
+bool ending__find_spike(struct report *report)
+{
+	const struct death *death = report->death = sample__principal_death(report->latest);
+	size_t index = death ? last_seen(report, death->at_s - TRANSIENT_S) : 0;
+	const struct sample *before = report->history->pdata[index];
+	double bytes;
+
+	if (!death || !death__is_oom_kill(death) || !index)
+		return false;
+	bytes = (double)gained_bytes(death, before);
+	if (bytes <= MAJOR_SHARE * (double)before->limit.room_bytes)
+		return false;
+	report->spike_s = death->at_s - before->at_s;
+	report->spike_bytes = bytes;
+	if (index < 2 || usual_swing_bytes(report->history, index) > (1 - MAJOR_SHARE) * bytes)
+		return false;
+	/* A request says how much more was to come. */
+	bytes = fmax(bytes, ending__was_filling_request(report) ? (double)death->request_bytes : 0);
+	if (forecast__recent_bytes_per_s(report->history, index) * report->spike_s <
+	    MAJOR_SHARE * bytes)
+		return true;
+	report->spike_bytes = 0;
+	return false;
+}
+
+/* A leak that comes in large steps ends in one of them. */
+static bool is_step_of_leak(const struct report *report)
+{
+	const struct stack *stack = ending__stack(report);
+
+	array_for_each (struct finding, finding, report->findings)
+		if (stack && finding->stack && finding->cause == stack->cause &&
+		    finding->bytes > report->spike_bytes + (double)LEAST_RESIDENT_RISE_BYTES)
+			return true;
+	return false;
+}
+
+static enum cause cause_of_kill(const struct report *report, bool is_sudden)
+{
+	if (is_sudden && !is_step_of_leak(report))
+		return CAUSE_SPIKE;
+	if (report__resource(report, -1)->is_growing)
+		return CAUSE_GROWTH;
+	return report->spike_bytes ? CAUSE_SPIKE : CAUSE_NO_ROOM;
+}
+
+/* No sample can show the level at which the job was killed. */
+static void set_last_peak(struct report *report)
+{
+	struct peak *peak = &g_array_index(report->resources, struct resource, 0).peak;
+	const struct death *death = report->death;
+
+	peak->room_bytes = 0;
+	peak->is_near_miss = false;
+	if (ending__job_bytes(report) > peak->high.bytes)
+		peak->high = (struct high){-1,    death->at_s, ending__job_bytes(report),
+		                           false, death->pid,  ending__stack(report)};
+}
+
+void ending__explain(struct report *report, bool is_sudden)
+{
+	const struct death *death = report->death;
+
 	if (!death || (death->end == END_EXIT && !death->number))
 		return;
-	if (death__is_oom_kill(death) && is_spike(report)) {
-		report->cause = CAUSE_SPIKE;
+	if (death__is_oom_kill(death)) {
+		set_last_peak(report);
+		report->cause = cause_of_kill(report, is_sudden);
+		report->spike_bytes = report->cause == CAUSE_SPIKE ? report->spike_bytes : 0;
 		return;
 	}
-	report->spike_bytes = 0;
-	if (death__is_oom_kill(death))
-		report->cause =
-			report__resource(report, -1)->is_growing ? CAUSE_GROWTH : CAUSE_NO_ROOM;
-	else if (report->latest->failure.is_new)
+	if (report->latest->failure.is_new)
 		report->cause = CAUSE_GPU;
 	else if (death->end == END_UNKNOWN && !death->is_inferred)
 		report->cause = CAUSE_UNKNOWN;

@@ -64,8 +64,10 @@ void forecast__time_to_limit(const struct report *report, struct resource *resou
 	/* A small leak of tensors first fills the holes in PyTorch's cache. */
 	if (takes_cache && !resource->is_rising)
 		room_bytes += (double)sample__gpu(report->latest, resource->gpu)->cached_bytes;
-	resource->seconds_to_limit =
-		seconds_to_fill(room_bytes, resource__whole_bytes_per_s(resource), &filling);
+	/* It is a peak that meets the limit. */
+	resource->seconds_to_limit = seconds_to_fill(
+		fmax(room_bytes - resource->swing_bytes, 0),
+		resource__whole_bytes_per_s(resource) + resource->swing_bytes_per_s, &filling);
 	if (tmpfs->bytes)
 		tmpfs_s = seconds_to_fill((double)tmpfs->room_bytes, resource->tmpfs_bytes_per_s,
 		                          &filling);

@@ -28,6 +28,7 @@ struct report *report__new(const struct sample *latest)
 	report->resources = array_of(struct resource);
 	report->findings = array_of(struct finding);
 	g_array_set_clear_func(report->findings, clear_finding);
+	report->jumps = array_of(struct listed_jump);
 	report->notes = g_ptr_array_new_with_free_func(g_free);
 	report->attributions = g_new0(struct attribution, latest->processes->len);
 	return report;
@@ -39,6 +40,8 @@ void report__free(struct report *report)
 		return;
 	g_free(report->attributions);
 	g_ptr_array_unref(report->notes);
+	g_clear_pointer(&report->last_account.portions, g_array_unref);
+	g_array_unref(report->jumps);
 	g_array_unref(report->findings);
 	g_array_unref(report->resources);
 	g_free(report->waiting_for);
@@ -51,6 +54,23 @@ const struct resource *report__resource(const struct report *report, int gpu)
 		if (resource->gpu == gpu)
 			return resource;
 	return NULL;
+}
+
+static double room_share(const struct resource *resource)
+{
+	return resource->peak.limit_bytes
+	               ? (double)resource->peak.room_bytes / (double)resource->peak.limit_bytes
+	               : 1;
+}
+
+const struct resource *report__tightest(const struct report *report)
+{
+	const struct resource *tightest = report__resource(report, -1);
+
+	array_for_each (struct resource, resource, report->resources)
+		if (room_share(resource) < room_share(tightest))
+			tightest = resource;
+	return tightest;
 }
 
 const struct finding *report__culprit(const struct report *report, int gpu)
@@ -66,6 +86,16 @@ const struct finding *report__culprit(const struct report *report, int gpu)
 		largest = largest ?: finding;
 	}
 	return largest;
+}
+
+const struct finding *report__finding_of_jump(const struct report *report, const struct jump *jump)
+{
+	array_for_each (struct finding, finding, report->findings)
+		if (finding->gpu == jump->gpu &&
+		    ((jump->stack && finding->stack && finding->cause == jump->stack->cause) ||
+		     (finding->held_by && !g_strcmp0(finding->held_by->path, jump->holder.path))))
+			return finding;
+	return NULL;
 }
 
 const struct rate *resource__rate(const struct resource *resource)

@@ -97,6 +97,13 @@ enum doubt {
 	DOUBT_RISING,
 };
 
+/* A resource's highest point in the stretch that is analysed. */
+struct peak {
+	struct high high;
+	int64_t limit_bytes, room_bytes; /* at that moment; both 0 if the limit is not known */
+	bool is_near_miss;
+};
+
 struct resource {
 	char name[16];
 	int gpu; /* -1 for the host */
@@ -117,6 +124,11 @@ struct resource {
 	double most_run_bytes_per_s; /* the fastest growth that fits the whole run */
 	double levelling_bytes;      /* still to come, of a rise that is slowing down */
 	double seconds_to_limit;     /* 0 if it is not being approached */
+
+	struct peak peak;
+	/* While it grows: how far its peaks now stand above its use, and how much faster they rise.
+	 */
+	double swing_bytes, swing_bytes_per_s;
 };
 
 /* How much of one process's rising accounts has found a stack, be the rise sure or not. */
@@ -124,6 +136,30 @@ struct attribution {
 	double named_bytes_per_s[ACCOUNTS], missing_bytes_per_s[ACCOUNTS];
 	bool is_spread[SIZE_CLASSES]; /* the class has an even part of a band's missing growth */
 	double free_heap_bytes_per_s;
+};
+
+/* A jump, with what the others of the same line or holder say. */
+struct listed_jump {
+	const struct jump *jump;
+	const struct jump *latest; /* of that series */
+	int count;
+	int64_t series_bytes;
+	double period_s; /* 0 for the only one */
+	double more_fit; /* whole jumps, under the limit; negative if that is not known */
+};
+
+/* One of the parts that add up to the memory of a job that has run out of it. */
+struct portion {
+	const char *name; /* as in JSON */
+	int64_t bytes;
+};
+
+/* What filled the memory that ran out. */
+struct last_account {
+	int gpu, pid;
+	int64_t bytes;
+	double inventory_age_s; /* negative if none was taken */
+	GArray *portions;       /* NULL if memory did not run out */
 };
 
 struct report {
@@ -138,6 +174,8 @@ struct report {
 	char *waiting_for; /* or NULL */
 	GArray *resources; /* the host first */
 	GArray *findings;  /* by rate, largest first */
+	GArray *jumps;     /* struct listed_jump, largest first */
+	struct last_account last_account;
 	GPtrArray *notes;
 	struct attribution *attributions; /* for each process of the latest sample */
 };
@@ -147,10 +185,16 @@ void report__free(struct report *report);
 /* gpu is -1 for the host. Returns NULL for a GPU that is not in use. */
 const struct resource *report__resource(const struct report *report, int gpu);
 
+/* The one whose peak came closest to its limit. */
+const struct resource *report__tightest(const struct report *report);
+
 #define ANY_RESOURCE (-2)
 
 /* The largest finding that has a site, or else the largest, but no file cache. Or NULL. */
 const struct finding *report__culprit(const struct report *report, int gpu);
+
+/* The one with the jump's line or holder, which then counts its bytes. Or NULL. */
+const struct finding *report__finding_of_jump(const struct report *report, const struct jump *jump);
 
 /* The rate to show: a small leak can be sure while the total is still only noise. */
 const struct rate *resource__rate(const struct resource *resource);

@@ -16,7 +16,9 @@ struct proc_counters proc_counters__read(const struct process *process)
 	                              file__number(status, "VmExe") + file__number(status, "VmLib"),
 	                              file__number(status, "VmSwap"),
 	                              (int)file__number(status, "Threads"),
-	                              g_ascii_toupper(state[strspn(state, "\t")]) == 'T'};
+	                              g_ascii_toupper(state[strspn(state, "\t")]) == 'T',
+	                              file__number(status, "VmRSS"),
+	                              file__number(status, "VmHWM")};
 }
 
 struct sharing proc_counters__sharing(const struct process *process)

@@ -11,6 +11,7 @@ struct proc_counters {
 	int64_t swap_bytes;
 	int threads;
 	bool is_stopped;
+	int64_t resident_bytes, peak_bytes; /* with mapped files; the peak is since its start */
 };
 
 struct proc_counters proc_counters__read(const struct process *process);

@@ -14,6 +14,22 @@ const struct sample *history__latest(const GPtrArray *history)
 	return history->len ? history->pdata[history->len - 1] : NULL;
 }
 
+const struct sample *history__peak(const GPtrArray *history, int gpu)
+{
+	const struct sample *peak = NULL;
+	int64_t most_bytes = INT64_MIN;
+
+	ptr_array_for_each (const struct sample, sample, history) {
+		int64_t bytes = sample__high(sample, gpu).bytes;
+
+		if (bytes > most_bytes) {
+			most_bytes = bytes;
+			peak = sample;
+		}
+	}
+	return peak;
+}
+
 /* Some totals are dear to measure, and so few samples have them. */
 static double worth_of(const struct sample *sample)
 {
@@ -30,20 +46,34 @@ static double worth_of(const struct sample *sample)
 	return worth;
 }
 
+/* Marks the sample that has the resource's peak. */
+static void keep_peak(const GPtrArray *history, int gpu, bool *is_kept)
+{
+	const struct sample *peak = history__peak(history, gpu);
+	guint index;
+
+	if (g_ptr_array_find((GPtrArray *)history, peak, &index))
+		is_kept[index] = true;
+}
+
 /* Drops the sample that leaves the smallest gap for its age, so that any span has enough of them.
  */
 static void thin(GPtrArray *history)
 {
 	struct sample **samples = (struct sample **)history->pdata;
 	double now = samples[history->len - 1]->at_s, least = INFINITY;
+	g_autofree bool *is_kept = g_new0(bool, history->len);
 	size_t victim = 1;
 
+	keep_peak(history, -1, is_kept);
+	array_for_each (struct gpu_sample, gpu, history__latest(history)->gpus)
+		keep_peak(history, gpu->index, is_kept);
 	for (size_t i = 1; i + 1 < history->len; i++) {
 		double loss = (samples[i + 1]->at_s - samples[i - 1]->at_s) /
 		              (now - samples[i]->at_s + 1);
 
 		loss *= worth_of(samples[i]);
-		if (loss < least) {
+		if (loss < least && !is_kept[i]) {
 			least = loss;
 			victim = i;
 		}
@@ -63,6 +93,7 @@ void history__add(GPtrArray *history, struct sample *sample)
 			process->survivors = array_of(struct stack_usage);
 			g_array_unref(process->held);
 			process->held = array_of(struct holder);
+			g_array_set_size(process->uses, 0);
 		}
 	g_ptr_array_add(history, sample);
 	if (history->len > HISTORY_SAMPLES)

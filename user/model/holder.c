@@ -66,3 +66,11 @@ void walk_gaps__explain(uint32_t gaps, GPtrArray *notes)
 		if (gaps & sentences[i].gap)
 			g_ptr_array_add(notes, (void *)sentences[i].text);
 }
+
+struct resource_uses resource_uses__find(const GArray *resources, int gpu)
+{
+	array_for_each (struct resource_uses, uses, resources)
+		if (uses->gpu == gpu)
+			return *uses;
+	return (struct resource_uses){.gpu = gpu};
+}

@@ -80,6 +80,9 @@ struct resource_uses {
 	int64_t shared_bytes[USES]; /* the part of each that is shared memory */
 };
 
+/* In an array of them. All is 0 for a resource that is not there. */
+struct resource_uses resource_uses__find(const GArray *resources, int gpu);
+
 /* Why a walk may have missed something. These are bits. */
 enum walk_gap {
 	GAP_BUDGET = 1 << 0,        /* its budget of work or memory ran out */

@@ -1,7 +1,7 @@
 /* What `memtrace inspect` has found in one process. */
 #pragma once
 
-#include "model/holder.h"
+#include "model/sample.h"
 
 /* They add up to the memory that the process has on the host. */
 enum host_part {
@@ -33,6 +33,10 @@ struct inspection {
 };
 
 extern const char *const host_part_names[HOST_PARTS];
+
+/* Shares a process's anonymous memory out among all parts but PART_SHARED. */
+void host_parts__divide(int64_t anonymous_bytes, struct resource_uses host,
+                        const struct heap_counts *heap, int64_t parts[HOST_PARTS]);
 
 struct inspection *inspection__new(void);
 void inspection__free(struct inspection *inspection);

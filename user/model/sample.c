@@ -12,6 +12,8 @@ static void clear_process(void *pointer)
 	g_array_unref(process->survivors);
 	g_array_unref(process->growing);
 	g_array_unref(process->held);
+	g_array_unref(process->uses);
+	g_array_unref(process->rises);
 }
 
 struct sample *sample__new(double at_s)
@@ -21,6 +23,8 @@ struct sample *sample__new(double at_s)
 	sample->at_s = at_s;
 	sample->deaths = array_of(struct death);
 	sample->readings = array_of(struct reading);
+	sample->highs = array_of(struct high);
+	sample->jumps = array_of(struct jump);
 	sample->gpus = array_of(struct gpu_sample);
 	sample->commands = array_of(struct command_group);
 	sample->processes = array_of(struct process_sample);
@@ -35,6 +39,8 @@ void sample__free(struct sample *sample)
 	g_array_unref(sample->processes);
 	g_array_unref(sample->commands);
 	g_array_unref(sample->gpus);
+	g_array_unref(sample->jumps);
+	g_array_unref(sample->highs);
 	g_array_unref(sample->readings);
 	g_array_unref(sample->deaths);
 	g_free(sample);
@@ -51,6 +57,8 @@ struct process_sample *sample__add_process(struct sample *sample, int pid, uint3
 		.survivors = array_of(struct stack_usage),
 		.growing = array_of(struct holder),
 		.held = array_of(struct holder),
+		.uses = array_of(struct resource_uses),
+		.rises = array_of(struct rise),
 	};
 
 	g_array_append_val(sample->processes, process);
@@ -95,6 +103,49 @@ const struct gpu_sample *sample__gpu(const struct sample *sample, int index)
 		if (gpu->index == index)
 			return gpu;
 	return NULL;
+}
+
+int64_t sample__used_bytes(const struct sample *sample, int gpu)
+{
+	const struct gpu_sample *device = sample__gpu(sample, gpu);
+
+	return device ? device->used_bytes : gpu < 0 ? sample->host_bytes : 0;
+}
+
+struct limit sample__limit(const struct sample *sample, int gpu)
+{
+	const struct gpu_sample *device = sample__gpu(sample, gpu);
+
+	return device ? device->limit : gpu < 0 ? sample->limit : (struct limit){0};
+}
+
+struct high sample__high(const struct sample *sample, int gpu)
+{
+	struct high high = {.gpu = gpu, .at_s = sample->at_s};
+
+	array_for_each (struct high, known, sample->highs)
+		if (known->gpu == gpu)
+			high = *known;
+	high.bytes = MAX(high.bytes, sample__used_bytes(sample, gpu));
+	return high;
+}
+
+const struct process_sample *sample__process_by_pid(const struct sample *sample, int pid)
+{
+	array_for_each (struct process_sample, process, sample->processes)
+		if (process->pid == pid)
+			return process;
+	return NULL;
+}
+
+int64_t process_sample__used_bytes(const struct process_sample *process, int gpu)
+{
+	const struct reading *reading =
+		process ? readings__find(process->readings,
+	                                 gpu < 0 ? ACCOUNT_ANONYMOUS : ACCOUNT_GPU_USED + gpu)
+			: NULL;
+
+	return reading ? reading->amount : 0;
 }
 
 const struct reading *readings__find(const GArray *readings, uint32_t account)

@@ -38,6 +38,13 @@ struct reading {
 	int64_t amount;
 };
 
+/* Memory that one stack has asked for, beyond the most that its process has had lately. */
+struct rise {
+	const struct stack *stack;
+	int gpu; /* -1 for the host */
+	int64_t bytes;
+};
+
 struct process_sample {
 	int pid;
 	uint32_t generation;
@@ -54,6 +61,9 @@ struct process_sample {
 	uint32_t walk_gaps; /* enum walk_gap, of the last one */
 	GArray *growing;    /* struct holder */
 	GArray *held;       /* struct holder: the largest, as of the last walk */
+	GArray *uses;       /* struct resource_uses, as of the last walk */
+	double walked_s;    /* when that began */
+	GArray *rises;      /* since the sample before */
 };
 
 struct gpu_sample {
@@ -62,6 +72,27 @@ struct gpu_sample {
 	int64_t cached_bytes; /* free in PyTorch's cache */
 	bool is_independent;  /* used_bytes is the driver's count, and not the probes' */
 	struct limit limit;
+};
+
+/* The most that the job has used of a resource since the sample before. */
+struct high {
+	int gpu; /* -1 for the host */
+	double at_s;
+	int64_t bytes;
+	bool is_upper_bound;       /* it is the kernel's own mark, which counts mapped files too */
+	int pid;                   /* the process that moved it most */
+	const struct stack *stack; /* that reached it, or NULL */
+};
+
+/* A single rise that has stayed. */
+struct jump {
+	int gpu; /* -1 for the host */
+	int pid;
+	double at_s;
+	int64_t bytes, from_bytes;
+	const struct stack *stack; /* or NULL */
+	struct holder holder;      /* its path is NULL if none is known */
+	bool was_searched;         /* by a walk */
 };
 
 /* The latest allocation that a GPU had no room for. */
@@ -94,6 +125,9 @@ struct death {
 	int64_t limit_bytes;   /* of the cgroup that ran out */
 	int64_t refused_bytes; /* by the kernel, shortly before; the stack is then that call's */
 	const struct stack *stack; /* or NULL */
+	/* Its last large request, if it still had that memory; and its anonymous memory before. */
+	int64_t request_bytes, request_level_bytes;
+	const struct stack *request_stack; /* or NULL */
 	bool is_inferred; /* the counts of OOM kills tell whether it was one, and no probe */
 };
 
@@ -144,6 +178,8 @@ struct sample {
 	struct failure failure;
 	GArray *deaths;    /* so far: the main process's, and crashes and OOM kills of the others */
 	GArray *readings;  /* of what the processes have in common */
+	GArray *highs;     /* of the resources that were higher than now, or have a stack for it */
+	GArray *jumps;     /* so far, by time. They outlast the samples that showed them. */
 	GArray *gpus;      /* struct gpu_sample, by index */
 	GArray *processes; /* struct process_sample */
 	GArray *commands;  /* struct command_group: the most numerous */
@@ -162,6 +198,16 @@ const struct death *sample__principal_death(const struct sample *sample);
 /* Every sample has it. */
 const struct process_sample *sample__root(const struct sample *sample);
 const struct gpu_sample *sample__gpu(const struct sample *sample, int index);
+
+/* Here and below, gpu is -1 for the host. For a GPU that is not in use the result is 0. */
+int64_t sample__used_bytes(const struct sample *sample, int gpu);
+struct limit sample__limit(const struct sample *sample, int gpu);
+/* The sample's own level, if nothing higher is known. */
+struct high sample__high(const struct sample *sample, int gpu);
+/* Returns NULL if there is no such process. */
+const struct process_sample *sample__process_by_pid(const struct sample *sample, int pid);
+/* On the host, its anonymous memory. 0 if it was not measured, or process is NULL. */
+int64_t process_sample__used_bytes(const struct process_sample *process, int gpu);
 
 /* Adds to the account's reading, or starts one. */
 void readings__add(GArray *readings, uint32_t account, int64_t amount);

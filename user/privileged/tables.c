@@ -80,7 +80,7 @@ void tables__purge(const struct kernel *kernel, int slot, enum family family)
 	volatile struct probe_process *process = slots__at(kernel__slots(kernel), slot);
 	const enum table tables[] = {entries__table_of(family), TABLE_TOTALS};
 
-	if (!was_hit(process, family))
+	if (family_sees_peaks(family) || !was_hit(process, family))
 		return;
 	for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
 		tables__visit(kernel, tables[i], purge_entry,

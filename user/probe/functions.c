@@ -6,6 +6,7 @@
 #define EVENT(name, family)  {name, LIBRARY_NONE, family, {.action = KERNEL_EVENT}}
 #define HEAP(name, ...)      {name, LIBRARY_LIBC, FAMILY_HEAP, {__VA_ARGS__}}
 #define MAPPING(name, ...)   {name, LIBRARY_LIBC, FAMILY_MAPPING, {__VA_ARGS__}}
+#define PEAK(name, family, call) {name, LIBRARY_LIBC, family, {.action = (call)}}
 #define WRITE(name, fd_arg)  {name, LIBRARY_LIBC, FAMILY_FILE, {CALL_WRITE, .address_arg = (fd_arg)}}
 #define FOREIGN(name, ...)   {name, LIBRARY_ALLOCATOR, FAMILY_HEAP, {__VA_ARGS__, .is_foreign = true}}
 #define DELETE(name)         FOREIGN(name, CALL_FREE, .address_arg = 1)
@@ -34,6 +35,13 @@ const struct function functions[] = {
 	MAPPING("munmap", CALL_UNMAP, .address_arg = 1, .size_arg = 2),
 	MAPPING("mremap", CALL_REMAP, .address_arg = 1, .size_arg = 3, .whole_pages = true),
 	MAPPING("mmap", CALL_MAP, .size_arg = 2, .whole_pages = true),
+
+	PEAK("munmap", FAMILY_MAPPING_PEAK, CALL_GIVE_BACK),
+	PEAK("mremap", FAMILY_MAPPING_PEAK, CALL_ASK_TO_REMAP),
+	PEAK("mmap", FAMILY_MAPPING_PEAK, CALL_ASK_TO_MAP),
+	PEAK("madvise", FAMILY_HEAP_PEAK, CALL_ADVISE),
+	PEAK("mprotect", FAMILY_HEAP_PEAK, CALL_ASK_TO_WRITE),
+	PEAK("sbrk", FAMILY_HEAP_PEAK, CALL_MOVE_BREAK),
 
 	WRITE("write", 1),
 	WRITE("pwrite64", 1),

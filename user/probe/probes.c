@@ -121,7 +121,7 @@ static bool belongs_to(const struct bundle *bundle, const struct site *site)
 	if (family == FAMILY_CUDA)
 		return (functions[first->row].spec.action == CUDA_ALLOCATE) ==
 		       (functions[site->row].spec.action == CUDA_ALLOCATE);
-	return first->row == site->row || family == FAMILY_FILE;
+	return first->row == site->row || family == FAMILY_FILE || family_sees_peaks(family);
 }
 
 static bool is_same_bundle(const struct bundle *a, const struct bundle *b)

@@ -44,7 +44,8 @@ bool sites__place(const struct module *module, const struct symbol *symbol, stru
 static bool add_once(GArray *found, const struct site *site)
 {
 	array_for_each (struct site, other, found)
-		if (other->address == site->address)
+		if (other->address == site->address &&
+		    functions[other->row].family == functions[site->row].family)
 			return false;
 	g_array_append_val(found, *site);
 	return true;

@@ -14,6 +14,8 @@
 /* Holders of one process. */
 #define MOST_GROWING 32
 #define MOST_HELD    256
+/* Of each other list that a sample may have. */
+#define MOST_ROWS 256
 
 enum type {
 	TYPE_BOOL,
@@ -70,7 +72,9 @@ static const struct field failure_fields[] = {
 static const struct field death_fields[] = {
 	SECONDS(at_s), NUMBER(pid), BELOW(end, ENDS), BELOW(number, 256), AMOUNT(peak_bytes),
 	AMOUNT(limit_bytes), AMOUNT(refused_bytes), STACK(stack, false),
-	ADDED(is_inferred, TYPE_BOOL, 1), END};
+	ADDED(is_inferred, TYPE_BOOL, 1),
+	ADDED(request_bytes, TYPE_INT64, MOST_BYTES), ADDED(request_level_bytes, TYPE_INT64, MOST_BYTES),
+	ADDED(request_stack, TYPE_STACK, 0), END};
 #undef OWNER
 #define OWNER command_group
 static const struct field command_fields[] = {
@@ -88,7 +92,8 @@ static const struct field reading_fields[] = {BELOW(account, ACCOUNTS), AMOUNT(a
 static const struct field process_fields[] = {
 	NUMBER(pid), FIELD(generation, TYPE_INT32, 1, INT32_MAX), NUMBER(rank),
 	NUMBER(descriptor_limit), FLAG(has_foreign_allocator), TEXT(blind_spot), TEXT(cached_file),
-	ADDED(walks, TYPE_INT32, INT32_MAX), ADDED(walk_gaps, TYPE_INT32, INT32_MAX), END};
+	ADDED(walks, TYPE_INT32, INT32_MAX), ADDED(walk_gaps, TYPE_INT32, INT32_MAX),
+	ADDED(walked_s, TYPE_REAL, MOST_SECONDS), END};
 #undef OWNER
 #define OWNER stack_usage
 static const struct field usage_fields[] = {
@@ -99,10 +104,26 @@ static const struct field usage_fields[] = {
 #define OWNER holder
 #define COUNT(name)    FIELD(name, TYPE_INT64, 0, MOST_BYTES)
 #define RESOURCE(name) FIELD(name, TYPE_INT32, HOLDER_HOST, MAX_GPUS - 1)
-static const struct field holder_fields[] = {
-	TEXT(path), TEXT(full_path), TEXT(type), TEXT(item_type), TEXT(example), RESOURCE(gpu),
-	COUNT(bytes), FIELD(length, TYPE_INT64, NO_LENGTH, MOST_BYTES), BELOW(traits, INT32_MAX),
-	FLAG(is_estimated), RATE(bytes_per_s), RATE(items_per_s), END};
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define HOLDER(in) \
+	TEXT(in path), TEXT(in full_path), TEXT(in type), TEXT(in item_type), TEXT(in example), \
+	RESOURCE(in gpu), COUNT(in bytes), FIELD(in length, TYPE_INT64, NO_LENGTH, MOST_BYTES), \
+	BELOW(in traits, INT32_MAX), FLAG(in is_estimated), RATE(in bytes_per_s), RATE(in items_per_s)
+/* NOLINTEND(bugprone-macro-parentheses) */
+static const struct field holder_fields[] = {HOLDER(), END};
+#undef OWNER
+#define OWNER rise
+static const struct field rise_fields[] = {STACK(stack, true), RESOURCE(gpu), COUNT(bytes), END};
+#undef OWNER
+#define OWNER high
+static const struct field high_fields[] = {
+	RESOURCE(gpu), SECONDS(at_s), COUNT(bytes), FLAG(is_upper_bound), NUMBER(pid),
+	STACK(stack, false), END};
+#undef OWNER
+#define OWNER jump
+static const struct field jump_fields[] = {
+	RESOURCE(gpu), NUMBER(pid), SECONDS(at_s), FIELD(bytes, TYPE_INT64, 1, MOST_BYTES),
+	AMOUNT(from_bytes), STACK(stack, false), FLAG(was_searched), HOLDER(holder.), END};
 #undef OWNER
 #define OWNER holder_link
 static const struct field link_fields[] = {
@@ -174,6 +195,12 @@ static json_t *encode_all(const struct field *fields, GArray *objects, GPtrArray
 	return list;
 }
 
+/* A list that is empty is left out. */
+static json_t *encode_any(const struct field *fields, GArray *objects, GPtrArray *stacks)
+{
+	return objects->len ? encode_all(fields, objects, stacks) : NULL;
+}
+
 /* Each is its fields, and then its links. */
 static json_t *encode_holders(const GArray *holders)
 {
@@ -195,13 +222,15 @@ static json_t *encode_process(const struct process_sample *process, GPtrArray *s
 
 	for (size_t i = 0; process->heap && i < HEAP_NUMBERS; i++)
 		json_array_append_new(heap, json_integer(((const int64_t *)process->heap)[i]));
-	return json_pack("{so so so so so so* so*}", "process",
+	return json_pack("{so so so so so so* so* so* so*}", "process",
 	                 encode(process_fields, process, stacks), "census", heap, "readings",
 	                 encode_all(reading_fields, process->readings, stacks), "tracked",
 	                 encode_all(usage_fields, process->tracked, stacks), "survivors",
 	                 encode_all(usage_fields, process->survivors, stacks), "growing",
 	                 process->growing->len ? encode_holders(process->growing) : NULL, "held",
-	                 process->held->len ? encode_holders(process->held) : NULL);
+	                 process->held->len ? encode_holders(process->held) : NULL, "uses",
+	                 encode_any(uses_fields, process->uses, stacks), "rises",
+	                 encode_any(rise_fields, process->rises, stacks));
 }
 
 json_t *codec__to_json(const struct sample *sample, GPtrArray *stacks)
@@ -210,14 +239,15 @@ json_t *codec__to_json(const struct sample *sample, GPtrArray *stacks)
 
 	array_for_each (struct process_sample, process, sample->processes)
 		json_array_append_new(processes, encode_process(process, stacks));
-	return json_pack(
-		"{so so so so so so so*}", "sample", encode(sample_fields, sample, stacks),
-		"failure", encode(failure_fields, &sample->failure, stacks), "deaths",
-		encode_all(death_fields, sample->deaths, stacks), "readings",
-		encode_all(reading_fields, sample->readings, stacks), "gpus",
-		encode_all(gpu_fields, sample->gpus, stacks), "processes", processes, "commands",
-		sample->commands->len ? encode_all(command_fields, sample->commands, stacks)
-				      : NULL);
+	return json_pack("{so so so so so so so* so* so*}", "sample",
+	                 encode(sample_fields, sample, stacks), "failure",
+	                 encode(failure_fields, &sample->failure, stacks), "deaths",
+	                 encode_all(death_fields, sample->deaths, stacks), "readings",
+	                 encode_all(reading_fields, sample->readings, stacks), "gpus",
+	                 encode_all(gpu_fields, sample->gpus, stacks), "processes", processes,
+	                 "highs", encode_any(high_fields, sample->highs, stacks), "jumps",
+	                 encode_any(jump_fields, sample->jumps, stacks), "commands",
+	                 encode_any(command_fields, sample->commands, stacks));
 }
 
 GBytes *codec__encode(const struct sample *sample, GPtrArray *stacks)
@@ -286,6 +316,15 @@ static bool decode_all(const struct decoder *decoder, const struct field *fields
 	return json_is_array(list);
 }
 
+static bool decode_any(const struct decoder *decoder, const struct field *fields,
+                       const json_t *owner, const char *key, GArray *objects)
+{
+	const json_t *list = json_object_get(owner, key);
+
+	return !list || (json_array_size(list) <= MOST_ROWS &&
+	                 decode_all(decoder, fields, owner, key, objects));
+}
+
 /* A list that is missing is empty. A holder whose name found no room is left out. */
 static bool decode_holders(const struct decoder *decoder, const json_t *list, size_t most,
                            GArray *holders)
@@ -321,9 +360,21 @@ static bool decode_process(const struct decoder *decoder, const json_t *object,
 	       decode_all(decoder, reading_fields, object, "readings", process->readings) &&
 	       decode_all(decoder, usage_fields, object, "tracked", process->tracked) &&
 	       decode_all(decoder, usage_fields, object, "survivors", process->survivors) &&
+	       decode_any(decoder, uses_fields, object, "uses", process->uses) &&
+	       decode_any(decoder, rise_fields, object, "rises", process->rises) &&
 	       decode_holders(decoder, json_object_get(object, "growing"), MOST_GROWING,
 	                      process->growing) &&
 	       decode_holders(decoder, json_object_get(object, "held"), MOST_HELD, process->held);
+}
+
+static bool decode_jumps(const struct decoder *decoder, const json_t *root, GArray *jumps)
+{
+	if (!decode_any(decoder, jump_fields, root, "jumps", jumps))
+		return false;
+	array_for_each (struct jump, jump, jumps)
+		if (!jump->holder.full_path || !jump->holder.type)
+			jump->holder.path = NULL;
+	return true;
 }
 
 static bool decode_sample(const struct decoder *decoder, const json_t *root, struct sample *sample)
@@ -342,9 +393,10 @@ static bool decode_sample(const struct decoder *decoder, const json_t *root, str
 	              &sample->failure) &&
 	       decode_all(decoder, death_fields, root, "deaths", sample->deaths) &&
 	       decode_all(decoder, reading_fields, root, "readings", sample->readings) &&
+	       decode_any(decoder, high_fields, root, "highs", sample->highs) &&
+	       decode_jumps(decoder, root, sample->jumps) &&
 	       decode_all(decoder, gpu_fields, root, "gpus", sample->gpus) &&
-	       (!json_object_get(root, "commands") ||
-	        decode_all(decoder, command_fields, root, "commands", sample->commands)) &&
+	       decode_any(decoder, command_fields, root, "commands", sample->commands) &&
 	       sample->commands->len <= MOST_COMMANDS && sample->gpus->len <= MAX_GPUS;
 }
 

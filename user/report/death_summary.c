@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "analysis/constants.h"
+#include "analysis/ending.h"
 #include "base/units.h"
 
 static void add_end(GString *summary, const struct death *death)
@@ -52,12 +54,24 @@ static void add_cause(GString *summary, const struct report *report)
 		g_string_append_printf(summary, " Memory had been growing by %s/s for at least %s.",
 		                       units__bytes(resource__rate(host)->bytes_per_s).text,
 		                       units__duration(host->span_s).text);
+		if (host->swing_bytes > MINOR_SHARE * (double)host->used_bytes)
+			g_string_append_printf(
+				summary,
+				" Its peaks stood %s higher, and one of them met the limit.",
+				units__bytes(host->swing_bytes).text);
 		break;
 	case CAUSE_SPIKE:
-		g_string_append_printf(
-			summary, " It was a sudden spike of about %s within %s, and no slow leak.",
-			units__bytes(report->spike_bytes).text,
-			units__duration(report->spike_s).text);
+		g_string_append_printf(summary, " It was a sudden spike of about %s within %s",
+		                       units__bytes(report->spike_bytes).text,
+		                       units__duration(report->spike_s).text);
+		if (host->is_growing)
+			g_string_append_printf(
+				summary, ", on top of growth of %s/s.",
+				units__bytes(resource__rate(host)->bytes_per_s).text);
+		else
+			g_string_append(summary, report->verdict == VERDICT_STEADY
+			                                 ? ", and no slow leak."
+			                                 : ".");
 		break;
 	case CAUSE_NO_ROOM:
 		g_string_append(summary,
@@ -89,5 +103,8 @@ char *death_summary__of(const struct report *report)
 	g_string_append_printf(summary, ", %s after the attach.",
 	                       units__duration(death->at_s).text);
 	add_cause(summary, report);
+	if (ending__was_filling_request(report))
+		g_string_append_printf(summary, " Its last request was for %s.",
+		                       units__bytes((double)death->request_bytes).text);
 	return g_string_free(summary, false);
 }

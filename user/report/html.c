@@ -1,6 +1,7 @@
 /* One page that needs nothing else: page.html, page.css and page.js around the report's data. */
 #include <string.h>
 
+#include "report/last_account_text.h"
 #include "report/output.h"
 #include "report/profile.h"
 
@@ -79,6 +80,40 @@ json_t *output__timeline(const GPtrArray *history)
 	return timeline;
 }
 
+static void add_high(json_t *highs, const struct sample *sample, const struct resource *resource)
+{
+	struct high high = sample__high(sample, resource->gpu);
+	int64_t used_bytes = sample__used_bytes(sample, resource->gpu);
+
+	if (high.bytes > used_bytes)
+		add_point(highs, resource->name,
+		          json_pack("[fII]", high.at_s, (json_int_t)used_bytes,
+		                    (json_int_t)high.bytes));
+}
+
+/* For each resource, what lay between the samples: the time, the level after it, and its top. */
+static json_t *highs_of(const struct report *report)
+{
+	json_t *highs = json_object();
+
+	ptr_array_for_each (const struct sample, sample, report->history)
+		array_for_each (struct resource, resource, report->resources)
+			add_high(highs, sample, resource);
+	return highs;
+}
+
+static json_t *portions_of(const struct last_account *account)
+{
+	json_t *portions = json_array();
+
+	if (account->portions)
+		array_for_each (struct portion, portion, account->portions)
+			json_array_append_new(portions,
+			                      json_pack("[sI]", last_account_text__label(portion),
+			                                (json_int_t)portion->bytes));
+	return portions;
+}
+
 /* Frames are named once, and stacks list them by number, outermost first. */
 static json_t *profile_of(const struct report *report, bool is_exact)
 {
@@ -112,9 +147,10 @@ static json_t *profile_of(const struct report *report, bool is_exact)
 
 void output__html(FILE *out, const struct report *report, const struct output_opts *opts)
 {
-	json_t *data = json_pack("{so so so}", "report", output__to_json(report, opts), "timeline",
-	                         output__timeline(report->history), "profile",
-	                         profile_of(report, opts->is_exact));
+	json_t *data = json_pack("{so so so so so}", "report", output__to_json(report, opts),
+	                         "timeline", output__timeline(report->history), "profile",
+	                         profile_of(report, opts->is_exact), "highs", highs_of(report),
+	                         "portions", portions_of(&report->last_account));
 	g_autofree char *dumped = json_dumps(data, JSON_COMPACT | JSON_REAL_PRECISION(12));
 	g_autoptr(GString) page = g_string_new(page_html), text = g_string_new(dumped);
 

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "analysis/ending.h"
 #include "base/text.h"
 #include "report/death_summary.h"
 #include "report/holder_output.h"
@@ -110,15 +111,83 @@ static json_t *interval_of(const struct rate *rate)
 	                 whole(ceil(rate->high_bytes_per_s)));
 }
 
+static json_t *peak_of(const struct resource *resource)
+{
+	const struct peak *peak = &resource->peak;
+	/* clang-format off */
+	json_t *object = json_pack("{ss so sI sb so sb so}",
+		"resource", resource->name,
+		"at_s", rounded(peak->high.at_s, 10),
+		"bytes", (json_int_t)peak->high.bytes,
+		"upper_bound", peak->high.is_upper_bound,
+		"room_bytes", peak->limit_bytes ? json_integer(peak->room_bytes) : json_null(),
+		"near_miss", peak->is_near_miss,
+		"pid", or_null(peak->high.pid));
+	/* clang-format on */
+
+	add_stack(object, peak->high.stack);
+	return object;
+}
+
+static json_t *jumps_of(const struct report *report)
+{
+	json_t *array = json_array();
+
+	array_for_each (struct listed_jump, listed, report->jumps) {
+		const struct jump *jump = listed->jump;
+		/* clang-format off */
+		json_t *object = json_pack("{so si so sI so si so so}",
+			"resource", holder_output__resource(jump->gpu),
+			"pid", jump->pid,
+			"at_s", rounded(jump->at_s, 10),
+			"bytes", (json_int_t)jump->bytes,
+			"held_by", jump->holder.path ? holder_output__held(&jump->holder, jump->pid) : json_null(),
+			"count", listed->count,
+			"period_s", listed->period_s ? rounded(listed->period_s, 10) : json_null(),
+			"more_fit", listed->more_fit < 0 ? json_null() : whole(listed->more_fit));
+		/* clang-format on */
+
+		add_stack(object, jump->stack);
+		json_array_append_new(array, object);
+	}
+	return array;
+}
+
+static json_t *last_account_of(const struct last_account *account)
+{
+	json_t *parts = json_object();
+
+	array_for_each (struct portion, portion, account->portions)
+		json_object_set_new(parts, portion->name, json_integer(portion->bytes));
+	return json_pack(
+		"{so si sI so so}", "resource", holder_output__resource(account->gpu), "pid",
+		account->pid, "bytes", (json_int_t)account->bytes, "inventory_age_s",
+		account->inventory_age_s < 0 ? json_null() : rounded(account->inventory_age_s, 10),
+		"parts", parts);
+}
+
+static json_t *last_request_of(const struct report *report)
+{
+	json_t *object;
+
+	if (!ending__was_filling_request(report))
+		return json_null();
+	object = json_pack("{sI}", "bytes", (json_int_t)report->death->request_bytes);
+	add_stack(object, report->death->request_stack);
+	return object;
+}
+
 static json_t *resource_of(const struct resource *resource)
 {
 	const struct limit *limit = &resource->limit;
 
 	/* clang-format off */
-	return json_pack("{ss sb sI so so so so so so so so so}",
+	return json_pack("{ss sb sI sI so so so so so so so so so so}",
 		"name", resource->name,
 		"growing", resource->is_growing,
 		"used_bytes", (json_int_t)resource->used_bytes,
+		"peak_bytes", (json_int_t)resource->peak.high.bytes,
+		"peak", peak_of(resource),
 		"limit_bytes", or_null((double)limit->bytes),
 		"limit_kind", text__to_json(limit->bytes ? limit_names[limit->kind] : NULL),
 		"seconds_to_limit", or_null(resource->seconds_to_limit),
@@ -198,11 +267,12 @@ static void add_deaths(json_t *root, const struct report *report)
 	json_object_set_new(root, "deaths", deaths);
 	if (report->death)
 		json_object_set_new(root, "post_mortem",
-		                    json_pack("{so so so so}", "cause",
+		                    json_pack("{so so so so so}", "cause",
 		                              text__to_json(cause_names[report->cause]), "summary",
 		                              text__to_json(summary), "spike_bytes",
 		                              or_null(report->spike_bytes), "death",
-		                              death_of(report->death)));
+		                              death_of(report->death), "last_request",
+		                              last_request_of(report)));
 }
 
 static json_t *held_of(const struct report *report)
@@ -254,7 +324,11 @@ json_t *output__to_json(const struct report *report, const struct output_opts *o
 	                    json_string(report->latest->lacks_probes ? "no-probes" : "probes"));
 	if (opts->is_final)
 		json_object_set_new(root, "ending", text__to_json(opts->ending));
+	json_object_set_new(root, "peak", peak_of(report__tightest(report)));
+	json_object_set_new(root, "jumps", jumps_of(report));
 	add_deaths(root, report);
+	if (report->last_account.portions)
+		json_object_set_new(root, "filled_by", last_account_of(&report->last_account));
 	if (opts->is_final || report->cause || output__shows_failure(report, opts))
 		json_object_set_new(root, "held", held_of(report));
 	if ((opts->is_final && opts->is_exact) || report->cause)

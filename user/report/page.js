@@ -1,6 +1,6 @@
 // Draws the report. The target's names only ever become text nodes.
 "use strict";
-const { report, timeline, profile } = JSON.parse(document.getElementById("data").textContent);
+const { report, timeline, highs, profile, portions } = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
 function fill(node, attributes, children) {
@@ -63,8 +63,10 @@ function showVerdict() {
     "not-memory": "Memory was not the cause",
   };
   const verdicts = { growing: `Memory grows${where}`, steady: "Memory is steady", undecided: "Too early to tell" };
-  const headline = causes[end?.cause] ?? verdicts[verdict];
-  const tone = headline.startsWith("Out of") ? "growing" : verdict;
+  const isNearMiss = report.peak.near_miss && verdict !== "growing";
+  const nearMiss = `${report.peak.upper_bound ? "Possible near miss" : "Near miss"}: the peak left ${bytes(report.peak.room_bytes)}`;
+  const headline = causes[end?.cause] ?? (isNearMiss ? nearMiss : verdicts[verdict]);
+  const tone = headline.startsWith("Out of") ? "growing" : headline === nearMiss ? "undecided" : verdict;
   document.title = `${job.name}: ${headline}`;
   fill(byId("verdict"), {}, [
     html("div", { class: "quiet" }, `memtrace · ${job.name} (pid ${job.pid}) · traced for ${duration(report.elapsed_s)}`),
@@ -97,7 +99,7 @@ function chartOf(resource) {
   const [width, height, left, bottom] = [1000, 230, 68, 24];
   const death = report.post_mortem?.death;
   const start = points[0][0], end = Math.max(points.at(-1)[0], death?.at_s ?? 0, start + 1);
-  const peak = Math.max(...points.map((point) => point[1]), 1024), limit = resource.limit_bytes;
+  const peak = Math.max(resource.peak_bytes, 1024), limit = resource.limit_bytes;
   const showsLimit = limit && limit < 3 * peak && resource.limit_kind !== "tmpfs";
   const most = 1.12 * Math.max(peak, showsLimit ? limit : 0);
   const x = (at) => left + ((at - start) / (end - start)) * (width - left - 20);
@@ -117,6 +119,18 @@ function chartOf(resource) {
     chart.append(svg("polygon", { points: `${edge.join(" ")} ${corners}`, fill: colour(layer) },
       svg("title", {}, `${names[layer]}: ${bytes(tops.at(-1)[layer] - (tops.at(-1)[layer - 1] ?? 0))} at the end`)));
   }
+  for (const [at, from, to] of highs[resource.name] ?? [])
+    chart.append(svg("line", { class: "high", x1: x(at), x2: x(at), y1: y(from), y2: y(to) }));
+  // A label stands on the side of its mark that has more room.
+  const mark = (type, at, amount, words, stack) => {
+    const side = x(at) > width / 2 ? -1 : 1, label = stack.site ? `${words}, ${place(stack.site)}` : words;
+    return svg("g", { class: type }, svg("title", {}, `${label}, after ${duration(at)}`),
+      svg("circle", { cx: x(at), cy: y(amount), r: 4 }),
+      svg("text", { x: x(at) + 8 * side, y: y(amount) + (type === "peak" ? 14 : -7), "text-anchor": side < 0 ? "end" : "start" }, type === "peak" ? label : words));
+  };
+  for (const jump of report.jumps.filter((jump) => jump.resource === resource.name))
+    chart.append(mark("jump", jump.at_s, (points.find(([at]) => at >= jump.at_s - 0.05) ?? points.at(-1))[1], `+${bytes(jump.bytes)}`, jump));
+  chart.append(mark("peak", Math.min(Math.max(resource.peak.at_s, start), end), resource.peak_bytes, `peak ${resource.peak.upper_bound ? "up to " : ""}${bytes(resource.peak_bytes)}`, resource.peak));
   if (showsLimit)
     chart.append(level(limit, { class: "alarm" }),
       svg("text", { class: "alarm", x: left + 6, y: y(limit) - 6 }, `${resource.limit_kind} limit, ${bytes(limit)}`));
@@ -137,7 +151,9 @@ function chartOf(resource) {
 const cardOf = (title, ...children) => html("div", { class: "card" }, html("div", { class: "bar" }, title), children.flat());
 
 function showFindings() {
-  const death = report.post_mortem?.death, failure = report.out_of_memory;
+  const death = report.post_mortem?.death, request = report.post_mortem?.last_request, failure = report.out_of_memory;
+  const seriesOf = (jump) => JSON.stringify([jump.resource, jump.site ?? jump.held_by?.path ?? jump.at_s]);
+  const isLatestOfSeries = (jump) => !report.jumps.some((other) => seriesOf(other) === seriesOf(jump) && other.at_s > jump.at_s);
   const moment = (words, stack) =>
     stack?.site && cardOf([html("h2", {}, words), html("span", { class: "site" }, place(stack.site))], stackOf(stack));
   fill(byId("findings"), {}, [
@@ -149,8 +165,21 @@ function showFindings() {
       html("p", { class: "quiet" }, `${finding.estimated ? "About " : ""}${bytes(finding.bytes)} since the attach, in pid ${finding.pids.join(", ")}.`),
       finding.advice && html("p", {}, finding.advice),
       stackOf(finding))),
+    report.jumps.filter(isLatestOfSeries).map((jump) => cardOf(
+      [html("h2", { class: "site" }, jump.site ? place(jump.site) : "No stack is known"),
+        html("span", { class: "tag" }, `jump · ${jump.resource}`), html("strong", {}, `+${bytes(jump.bytes)}`)],
+      jump.held_by && html("p", { class: "holder" }, "Kept by ", html("code", { title: jump.held_by.full_path }, jump.held_by.path), ` ${extentOf(jump.held_by)}`),
+      html("p", { class: "quiet" }, `It came after ${duration(jump.at_s)}, and has stayed.`,
+        jump.period_s && ` That makes ${jump.count} times, about every ${duration(jump.period_s)}.`,
+        jump.more_fit !== null && ` ${jump.more_fit} more will fit.`),
+      stackOf(jump))),
+    report.resources.filter(({ peak }) => peak.near_miss).map(({ name, peak }) => moment(`The peak of ${name}`, peak)),
+    moment(`The last request, for ${bytes(request?.bytes ?? 0)}`, request),
     moment(`${failure?.resource} had no room for ${failure?.bytes ? bytes(failure.bytes) : "more"}`, failure),
     moment(death?.refused_bytes ? "Where it asked" : "Where it died", death),
+    portions.length > 0 && cardOf(html("h2", {}, `What filled the ${bytes(report.filled_by.bytes)}`),
+      portions.map(([label, amount]) => html("div", { class: "portion" }, html("span", {}, bytes(amount)),
+        html("i", { style: `width:${(40 * amount) / report.filled_by.bytes}%` }), label))),
   ]);
 }
 
@@ -242,7 +271,7 @@ function showProfile() {
     draw();
   };
   byId("profile").hidden = false;
-  byId("profile-title").textContent = profile.exact ? "Outstanding bytes by stack" : "Growth by stack";
+  byId("profile-title").textContent = profile.exact ? "Outstanding bytes by stack" : report.filled_by ? "Memory at the end, by stack" : "Growth by stack";
   byId("search").oninput = draw;
   byId("native").onchange = rebuild;
   rebuild();

@@ -2,20 +2,24 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
+#include "analysis/ending.h"
 #include "base/text.h"
+
+static void add_entry(GArray *entries, int gpu, struct profile_entry entry)
+{
+	g_snprintf(entry.resource, sizeof(entry.resource), gpu < 0 ? "host" : "gpu:%d", gpu);
+	entry.stack = entry.stack && entry.stack->depth ? entry.stack : NULL;
+	if (entry.bytes > 0 || entry.blocks > 0)
+		g_array_append_val(entries, entry);
+}
 
 static void add(GArray *entries, int gpu, enum kind kind, const struct stack *stack, int64_t bytes,
                 int64_t blocks)
 {
-	struct profile_entry entry = {
-		"host", kind_names[kind], stack && stack->depth ? stack : NULL,
-		bytes,  blocks,           NULL};
-
-	if (gpu >= 0)
-		g_snprintf(entry.resource, sizeof(entry.resource), "gpu:%d", gpu);
-	if (bytes > 0 || blocks > 0)
-		g_array_append_val(entries, entry);
+	add_entry(entries, gpu,
+	          (struct profile_entry){"", kind_names[kind], stack, bytes, blocks, NULL});
 }
 
 /* The parts are rounded so that they add up to the finding. */
@@ -36,6 +40,60 @@ static void add_finding(GArray *entries, const struct finding *finding)
 		g_array_index(entries, struct profile_entry, i).held_by = finding->held_by->path;
 }
 
+static void add_jump(GArray *entries, const struct report *report, const struct jump *jump)
+{
+	if (!report__finding_of_jump(report, jump))
+		add_entry(entries, jump->gpu,
+		          (struct profile_entry){"", "jump", jump->stack, jump->bytes, 0,
+		                                 jump->holder.path});
+}
+
+/* What the entries of the resource have so far: all of it, or with a path, that holder's. */
+static int64_t bytes_so_far(const GArray *entries, const char *resource, const char *path)
+{
+	int64_t bytes = 0;
+
+	array_for_each (struct profile_entry, entry, entries)
+		if (!strcmp(entry->resource, resource) &&
+		    (!path || !g_strcmp0(entry->held_by, path)))
+			bytes += entry->bytes;
+	return bytes;
+}
+
+/* Where memory has run out, the entries are made up to all that there was. */
+static void add_last_account(GArray *entries, const struct report *report, bool is_exact)
+{
+	const struct last_account *account = &report->last_account;
+	const struct resource *resource = report__resource(report, account->gpu);
+	g_autoptr(GArray) all = report__held(report);
+
+	/* With --exact, every block is listed already. With no inventory, nothing more is known. */
+	if (!resource || is_exact || (account->inventory_age_s < 0 && report->cause != CAUSE_SPIKE))
+		return;
+	array_for_each (struct portion, portion, account->portions)
+		if (!strcmp(portion->name, "last_request") || !strcmp(portion->name, "spike"))
+			add_entry(entries, account->gpu,
+			          (struct profile_entry){"", "spike", ending__stack(report),
+			                                 portion->bytes, 0, NULL});
+	array_for_each (struct held, held, all) {
+		const char *path = held->holder->path;
+
+		if (held->holder->gpu == account->gpu && held->pid == account->pid)
+			add_entry(entries, account->gpu,
+			          (struct profile_entry){
+					  "", "held", NULL,
+					  MIN(held->holder->bytes -
+			                              bytes_so_far(entries, resource->name, path),
+			                      account->bytes -
+			                              bytes_so_far(entries, resource->name, NULL)),
+					  0, path});
+	}
+	add_entry(entries, account->gpu,
+	          (struct profile_entry){
+			  "", "rest", NULL,
+			  account->bytes - bytes_so_far(entries, resource->name, NULL), 0, NULL});
+}
+
 GArray *profile__of(const struct report *report, bool is_exact)
 {
 	g_autoptr(GArray) outstanding = report__outstanding(report);
@@ -47,6 +105,11 @@ GArray *profile__of(const struct report *report, bool is_exact)
 	array_for_each (struct finding, finding, report->findings)
 		if (!is_exact && finding->kind != KIND_FILE_CACHE)
 			add_finding(entries, finding);
+	array_for_each (struct listed_jump, listed, report->jumps)
+		if (!is_exact)
+			add_jump(entries, report, listed->jump);
+	if (report->last_account.portions)
+		add_last_account(entries, report, is_exact);
 	return entries;
 }
 

@@ -11,7 +11,10 @@ struct profile_entry {
 	const char *held_by; /* raw text, or NULL */
 };
 
-/* With is_exact it is what is outstanding, and otherwise what the findings have gained. */
+/*
+ * With is_exact it is what is outstanding. Otherwise it is what the findings and jumps have gained
+ * and, where memory has run out, all the rest too.
+ */
 GArray *profile__of(const struct report *report, bool is_exact);
 /* A frame as one printable line, such as "step (train.py:88)". The caller frees it. */
 char *profile__frame_name(const struct frame *frame);

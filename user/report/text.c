@@ -3,13 +3,15 @@
 #include <math.h>
 #include <string.h>
 
+#include "analysis/ending.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/death_summary.h"
 #include "report/findings_text.h"
-#include "report/holder_output.h"
+#include "report/last_account_text.h"
 #include "report/output.h"
 #include "report/paragraph.h"
+#include "report/peaks_text.h"
 #include "report/stack_text.h"
 
 /* As in "12.5 ± 0.6 MiB/s". The error has the value's unit and decimals, and is rounded up. */
@@ -136,15 +138,23 @@ static void print_failure(FILE *out, const struct report *report, const struct o
 	fputc('\n', out);
 }
 
-static void print_death_stack(FILE *out, const struct death *death, const struct output_opts *opts)
+static void print_death_stack(FILE *out, const struct report *report,
+                              const struct output_opts *opts)
 {
-	if (!death->stack || !death->stack->depth)
+	const struct death *death = report->death;
+	const struct stack *stack = ending__stack(report);
+
+	if (!stack || !stack->depth)
 		return;
-	fputs(death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n", out);
-	if (opts->shows_every_frame)
-		stack_text__print_frames(out, death->stack, opts->has_colour);
+	if (stack == death->request_stack)
+		fprintf(out, "  It had asked for %s in:\n",
+		        units__bytes((double)death->request_bytes).text);
 	else
-		stack_text__print_all(out, death->stack);
+		fputs(death->refused_bytes ? "  It had asked in:\n" : "  It died in:\n", out);
+	if (opts->shows_every_frame)
+		stack_text__print_frames(out, stack, opts->has_colour);
+	else
+		stack_text__print_all(out, stack);
 }
 
 static void print_death(FILE *out, const struct report *report, const struct output_opts *opts)
@@ -156,7 +166,7 @@ static void print_death(FILE *out, const struct report *report, const struct out
 	paragraph__print(out, 0, summary);
 	fputs(STYLE(has_colour, "0"), out);
 	if (report->cause != CAUSE_GROWTH)
-		print_death_stack(out, report->death, opts);
+		print_death_stack(out, report, opts);
 	fputc('\n', out);
 }
 
@@ -164,7 +174,7 @@ static void print_footer(FILE *out, const struct report *report)
 {
 	const struct expenses *expenses = &report->latest->expenses;
 
-	fputs(report->findings->len ? "\n  " : "  ", out);
+	fputs("  ", out);
 	if (report->observed_s >= 1) {
 		fputs(report->verdict == VERDICT_GROWING ? "unexplained" : "drift", out);
 		array_for_each (struct resource, resource, report->resources) {
@@ -193,29 +203,6 @@ static void print_footer(FILE *out, const struct report *report)
 		paragraph__print(out, 2, note);
 }
 
-static void print_held(FILE *out, const struct report *report, const struct output_opts *opts)
-{
-	g_autoptr(GArray) all = report__held(report);
-
-	fputs(all->len ? "\n  The largest holders, when its objects were last read:\n" : "", out);
-	for (int i = 0; i < (int)all->len && i < opts->top; i++) {
-		const struct held *held = &g_array_index(all, struct held, i);
-		g_autofree char *extent = holder_output__extent(held->holder);
-		g_autoptr(GString) line = g_string_new(NULL);
-
-		g_string_printf(line, "%9s   %s   %s",
-		                units__bytes((double)held->holder->bytes).text, held->holder->path,
-		                extent);
-		if (held->holder->gpu != HOLDER_HOST)
-			g_string_append_printf(line, ", on gpu:%d", held->holder->gpu);
-		if (report->latest->processes->len > 1)
-			g_string_append_printf(line, ", pid %d", held->pid);
-		g_free(extent);
-		extent = text__printable(line->str);
-		fprintf(out, "    %s\n", extent);
-	}
-}
-
 void output__text(FILE *out, const struct report *report, const struct output_opts *opts)
 {
 	if (opts->is_final)
@@ -226,16 +213,21 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	if (output__shows_failure(report, opts))
 		print_failure(out, report, opts);
 	print_headline(out, report, opts->has_colour);
+	peaks_text__print_near_misses(out, report, opts);
 	findings_text__print(out, report, opts);
+	if (peaks_text__print_jumps(out, report, opts) || report->findings->len ||
+	    report__tightest(report)->peak.is_near_miss)
+		fputc('\n', out);
+	peaks_text__print_peaks(out, report, opts);
 	print_footer(out, report);
 	if (opts->dropped_reports)
 		fprintf(out, "  Earlier reports that could not be delivered: %" PRIu64 ".\n",
 		        opts->dropped_reports);
 	/* After slow growth, where the job happened to be says less than the findings. */
 	if (report->cause == CAUSE_GROWTH)
-		print_death_stack(out, report->death, opts);
-	if (report->cause > CAUSE_UNKNOWN)
-		print_held(out, report, opts);
+		print_death_stack(out, report, opts);
+	if (report->cause > CAUSE_UNKNOWN || report->last_account.portions)
+		last_account_text__print(out, report, opts);
 	if (opts->is_final && opts->is_exact)
 		print_outstanding(out, report, opts);
 	if (!opts->is_final)

@@ -32,6 +32,10 @@ struct death deaths__of_fate(const struct fate *fate, pid_t pid)
 	if (fate->status && (double)fate->refused_ns / 1e9 > now_s() - AFTERMATH_S &&
 	    !fate->is_oom_victim)
 		death.refused_bytes = (int64_t)MIN(fate->refused_bytes, MOST_REFUSED_BYTES);
+	if (fate->request_bytes && (double)fate->request_ns / 1e9 > now_s() - AFTERMATH_S) {
+		death.request_bytes = (int64_t)fate->request_bytes;
+		death.request_level_bytes = (int64_t)fate->request_level_bytes;
+	}
 	/* The kernel also marks a task that is exiting anyway, to let it finish. */
 	if (fate->is_oom_victim && death.end == END_SIGNAL && death.number == SIGKILL) {
 		death.end = fate->limit_pages ? END_CGROUP_OOM : END_MACHINE_OOM;

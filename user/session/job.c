@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include "analysis/analysis.h"
+#include "analysis/jumps.h"
 #include "inspect/limit.h"
 #include "inspect/proc_counters.h"
 #include "model/history.h"
@@ -128,6 +129,7 @@ static void add_sample(struct job *job, struct sample *sample)
 {
 	sample->is_from_start = job->opts.is_from_start;
 	history__add(job->history, sample);
+	jumps__update(job->history);
 	analyse(job);
 	last_state__mark_growth(job->report, &job->grown);
 }
@@ -237,13 +239,17 @@ static void add_missed_death(struct job *job, struct sample *sample)
 
 /* The report at the end is about the last state that says something, which may be an earlier one.
  */
-static bool rewind_history(struct job *job, const GArray *deaths)
+static bool rewind_history(struct job *job, const struct sample *last)
 {
+	const GArray *deaths = last->deaths;
 	size_t count = last_state__count(job->history, deaths, job->opts.is_exact);
 	struct sample *sample;
 
 	if (!count)
 		return false;
+	for (size_t i = count; i <= job->history->len; i++)
+		last_state__keep_highs(job->history->pdata[count - 1],
+		                       i < job->history->len ? job->history->pdata[i] : last);
 	g_ptr_array_set_size(job->history, (int)count);
 	sample = latest_sample(job);
 	sample->is_landmark = true;
@@ -264,7 +270,7 @@ static void take_last_sample(struct job *job, struct reader_news news)
 	}
 	if (job->has_ended)
 		add_missed_death(job, news.sample);
-	if (!news.sample->failure.is_new && rewind_history(job, news.sample->deaths))
+	if (!news.sample->failure.is_new && rewind_history(job, news.sample))
 		sample__free(news.sample);
 	else
 		add_sample_after_death(job, news.sample);

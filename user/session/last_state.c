@@ -45,6 +45,23 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 	}
 }
 
+static void keep_high(struct sample *kept, const struct sample *dropped, int gpu)
+{
+	struct high high = sample__high(dropped, gpu);
+
+	if (high.bytes <= sample__high(kept, gpu).bytes)
+		return;
+	/* The last one of a resource counts. */
+	g_array_append_val(kept->highs, high);
+}
+
+void last_state__keep_highs(struct sample *kept, const struct sample *dropped)
+{
+	keep_high(kept, dropped, -1);
+	array_for_each (struct gpu_sample, gpu, kept->gpus)
+		keep_high(kept, dropped, gpu->index);
+}
+
 void last_state__mark_growth(const struct report *report, struct growth_mark *mark)
 {
 	const struct sample *now = report->latest;

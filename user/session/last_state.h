@@ -23,3 +23,5 @@ void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double gro
  * that ran out, or the moment before an orderly exit freed everything. 0 means the very end.
  */
 size_t last_state__count(const GPtrArray *history, const GArray *deaths, bool is_exact);
+/* A peak just before the end is in a sample that is dropped. */
+void last_state__keep_highs(struct sample *kept, const struct sample *dropped);

@@ -1,9 +1,11 @@
 #include "session/walk_requests.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "analysis/constants.h"
 #include "analysis/holders.h"
+#include "analysis/last_account.h"
 
 /* Free heap can outgrow by far the leak that pins it, so it is no measure for that leak. */
 static bool is_major(const struct report *report, const struct finding *finding)
@@ -69,6 +71,47 @@ static struct walk_request request_ahead(const struct report *report)
 	return request;
 }
 
+/* A spike can come at any time, so a job of some size always has an inventory that is fresh. */
+static bool needs_inventory(const struct report *report, const struct process_sample *process,
+                            const struct resource *resource)
+{
+	const GPtrArray *history = report->history;
+	const struct sample *before = history->pdata[history->len - MIN(history->len, 3)];
+	int64_t bytes = process_sample__used_bytes(process, resource->gpu),
+		earlier_bytes = process_sample__used_bytes(
+			sample__process(before, process->generation), resource->gpu);
+	double least_bytes = NEAR_MISS_SHARE * (double)resource->used_bytes;
+
+	/* A forked worker has its parent's objects, and a level that still moves would be out of
+	 * date. */
+	return (process == sample__root(report->latest) || process->rank >= 0) &&
+	       (double)resource->peak.high.bytes >
+	               MINOR_SHARE * (double)resource->peak.limit_bytes &&
+	       resource->peak.limit_bytes && (double)llabs(bytes - earlier_bytes) < least_bytes &&
+	       (double)(bytes - last_account__inventoried_bytes(history, process, resource->gpu)) >
+	               least_bytes;
+}
+
+/* Returns a pid, or 0. */
+static int process_to_inventory(const struct report *report)
+{
+	const struct process_sample *stalest = NULL;
+
+	array_for_each (struct jump, jump, report->latest->jumps) {
+		const struct process_sample *process =
+			sample__process_by_pid(report->latest, jump->pid);
+
+		if (process && !jump->was_searched && jump->at_s > report->latest->at_s - SETTLED_S)
+			return jump->pid;
+	}
+	array_for_each (struct process_sample, process, report->latest->processes)
+		array_for_each (struct resource, resource, report->resources)
+			if ((!stalest || process->walked_s < stalest->walked_s) &&
+			    needs_inventory(report, process, resource))
+				stalest = process;
+	return stalest ? stalest->pid : 0;
+}
+
 bool walk_requests__of(const struct report *report, struct walk_request requests[WALK_REQUESTS])
 {
 	size_t count = 0;
@@ -78,8 +121,12 @@ bool walk_requests__of(const struct report *report, struct walk_request requests
 		    is_major(report, finding))
 			requests[count++] = (struct walk_request){
 				g_array_index(finding->parts, struct part, 0).pid, true,
-				finding->id};
+				finding->id, false};
 	if (!count)
 		requests[0] = request_ahead(report);
+	count += !count && requests[0].pid;
+	if (count < WALK_REQUESTS)
+		requests[count] = (struct walk_request){.pid = process_to_inventory(report),
+		                                        .is_inventory = true};
 	return requests[0].pid;
 }

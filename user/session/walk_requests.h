@@ -10,6 +10,7 @@ struct walk_request {
 	/* If not, memory only seems to rise, and the walk is one to compare with later. */
 	bool is_growing;
 	uint32_t finding_id; /* 0 for growth that has no finding yet */
+	bool is_inventory;   /* it is to say who holds a jump, or the memory at a death to come */
 };
 
 /* The most needed comes first. Returns whether there is any. */

@@ -54,7 +54,23 @@ struct uprobes_state {
 	struct xol_area *xol_area;
 };
 
+struct percpu_counter {
+	long long count;
+};
+
+/* Before 6.2. */
+struct mm_rss_stat___old {
+	struct {
+		long long counter;
+	} count[4];
+};
+
+struct mm_struct___old {
+	struct mm_rss_stat___old rss_stat;
+};
+
 struct mm_struct {
+	struct percpu_counter rss_stat[4];
 	unsigned long start_stack;
 	struct uprobes_state uprobes_state;
 };

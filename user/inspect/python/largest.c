@@ -10,6 +10,7 @@
 #define LEAST_BYTES 32768
 /* A container is opened only for an item that has this share of it. */
 #define DOMINANT_SHARE 0.6
+#define MOST_LINKS     3
 #define MAX_BYTES      1e15
 
 enum state {
@@ -90,7 +91,10 @@ static void list_resource(struct tree *tree, int gpu, size_t most_holders, GArra
 	for (size_t i = 0; i < MIN(choices->len, most_holders); i++) {
 		struct holder *holder = &g_array_index(choices, struct choice, i).holder;
 
-		holder->link_count = 0;
+		/* The list is in every sample, so it keeps only the links that say something. */
+		while (holder->link_count && (holder->link_count > MOST_LINKS ||
+		                              holder->links[holder->link_count - 1].share <= 0))
+			holder->link_count--;
 		g_array_append_vals(held, holder, 1);
 	}
 }

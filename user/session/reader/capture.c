@@ -15,6 +15,8 @@
 #define FAILURE_PERIOD_S 1.0
 /* A process that is dying would show its memory coming back. A core dump can outlast the wait. */
 #define DYING_S 3.0
+/* So many processes get the probes for peaks. The others have the kernel's own mark. */
+#define MOST_PEAK_WATCHES 16
 
 struct capture {
 	struct tracer tracer;
@@ -122,6 +124,8 @@ static struct sample *complete(struct capture *capture, struct sample *sample)
 	sample->expenses = probe_scheduler__expenses(capture->scheduler);
 	sample->expenses.probe_expiries = capture->expiries;
 	process_tree__count_drops(capture->tree, &sample->expenses);
+	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(capture->tree))
+		tracee__describe_peaks(tracee, sample);
 	sample->is_walking = walk_scheduler__is_walking(capture->walks);
 	sample->failure = capture->failure;
 	sample->is_landmark |= capture->failure.is_new;
@@ -224,6 +228,17 @@ static void recover_from_expiry(struct capture *capture, const struct renewal *r
 	probe_scheduler__recover(capture->scheduler);
 }
 
+static void watch_peaks(const struct capture *capture)
+{
+	const GPtrArray *tracees = process_tree__tracees(capture->tree);
+
+	for (size_t i = 0; i < tracees->len; i++) {
+		collector__ignore_peaks(tracee__collector(tracees->pdata[i]),
+		                        i >= MOST_PEAK_WATCHES);
+		tracee__take_steps(tracees->pdata[i]);
+	}
+}
+
 struct capture_step capture__work(struct capture *capture, bool may_sample)
 {
 	const struct renewal *renewal = renew(capture);
@@ -234,6 +249,7 @@ struct capture_step capture__work(struct capture *capture, bool may_sample)
 	if (!renewal || renewal->is_paused)
 		return step;
 	recover_from_expiry(capture, renewal);
+	watch_peaks(capture);
 	if (is_resting)
 		probe_scheduler__settle(capture->scheduler);
 	else if (probe_scheduler__tick(capture->scheduler, sampler__is_hurried(capture->sampler)))

@@ -23,10 +23,9 @@
 static const struct {
 	double part, most_s;
 } terms[FAMILIES] = {
-	[FAMILY_HEAP] = {0.3, 0.02},
-	[FAMILY_MAPPING] = {0.35, 0.1},
-	[FAMILY_CUDA] = {0.25, 0.1},
-	[FAMILY_SPAWN] = {0.1, 0.05},
+	[FAMILY_HEAP] = {0.3, 0.02},         [FAMILY_MAPPING] = {0.35, 0.1},
+	[FAMILY_CUDA] = {0.25, 0.1},         [FAMILY_SPAWN] = {0.1, 0.05},
+	[FAMILY_MAPPING_PEAK] = {0.15, 0.1}, [FAMILY_HEAP_PEAK] = {0.15, 0.1},
 };
 
 struct collector {
@@ -52,6 +51,7 @@ struct collector {
 	bool next_wanted[ACCOUNTS], wanted[ACCOUNTS];
 	bool in_window[FAMILIES];
 	bool is_exact, is_started, is_stopped, has_gauge, is_window_detached, is_quiet;
+	bool ignores_peaks;
 };
 
 struct lease collector__start_lease(enum family family)
@@ -61,7 +61,8 @@ struct lease collector__start_lease(enum family family)
 
 bool collector__stays_on(const struct collector *collector, enum family family)
 {
-	return collector->leases[family].is_held;
+	return collector->leases[family].is_held &&
+	       !(collector->ignores_peaks && family_sees_peaks(family));
 }
 
 static function_set window_functions(const struct collector *collector)
@@ -168,6 +169,14 @@ void collector__set_gauge(struct collector *collector, bool is_on)
 	if (collector->has_gauge == is_on)
 		return;
 	collector->has_gauge = is_on;
+	collector__apply(collector);
+}
+
+void collector__ignore_peaks(struct collector *collector, bool ignores)
+{
+	if (collector->ignores_peaks == ignores)
+		return;
+	collector->ignores_peaks = ignores;
 	collector__apply(collector);
 }
 

@@ -37,6 +37,8 @@ bool collector__stays_on(const struct collector *collector, enum family family);
 
 /* While the gauge is on, the tensor hook reads PyTorch's totals, without taking stacks. */
 void collector__set_gauge(struct collector *collector, bool is_on);
+/* Leaves out the probes that see peaks. */
+void collector__ignore_peaks(struct collector *collector, bool ignores);
 /* How long the tensor hook has been attached; 0 if it is not. */
 double collector__hook_age_s(const struct collector *collector);
 

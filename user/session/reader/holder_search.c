@@ -12,7 +12,9 @@
 #define QUICK_WALKS    3
 #define MOST_DOUBLINGS 10
 /* A mere suspicion gets one walk, to compare with if a finding follows. It serves this long. */
-#define BASELINE_S 300.0
+#define BASELINE_S        300.0
+#define INVENTORY_PAUSE_S 1.0
+#define FAILED_PAUSE_S    10.0
 /* Of each resource, in a sample. */
 #define MOST_HELD 12
 /* Findings come and go, so the last few do not count as new. */
@@ -22,8 +24,9 @@ struct holder_search {
 	struct live_target live;
 	struct follower *follower;
 	struct walk *walk; /* or NULL */
+	size_t allowance_bytes;
 	struct inventory *inventory;
-	double began_s, ended_s;
+	double began_s, ended_s, inventory_s;
 	uint32_t walks, walks_for_finding;
 	uint32_t known_findings[KNOWN_FINDINGS], known_count;
 };
@@ -48,6 +51,12 @@ void holder_search__free(struct holder_search *search)
 	g_free(search);
 }
 
+static void note_lack_of_room(struct holder_search *search)
+{
+	search->inventory = search->inventory ?: inventory__new();
+	search->inventory->gaps |= GAP_NO_ROOM;
+}
+
 bool holder_search__begin(struct holder_search *search, const struct python_runtime *runtime,
                           const GArray *marks)
 {
@@ -57,10 +66,9 @@ bool holder_search__begin(struct holder_search *search, const struct python_runt
 	search->walks_for_finding++;
 	if (!object_reader__aim(&search->live, runtime))
 		return false;
-	opts.most_bytes = object_reader__allowance();
+	opts.most_bytes = search->allowance_bytes = object_reader__allowance();
 	if (!opts.most_bytes) {
-		search->inventory = search->inventory ?: inventory__new();
-		search->inventory->gaps |= GAP_NO_ROOM;
+		note_lack_of_room(search);
 		return false;
 	}
 	live_target__open(&search->live);
@@ -81,13 +89,16 @@ void holder_search__continue(struct holder_search *search, double deadline_s)
 	priority__raise();
 	is_done = walk__continue(search->walk, deadline_s);
 	priority__lower();
-	if (!is_done)
+	if (!is_done && !object_reader__must_yield(search->allowance_bytes))
 		return;
+	if (!is_done)
+		note_lack_of_room(search);
 	/* A process that has ended under the walk would seem to hold nothing. */
-	if (process__is_current(search->live.process)) {
+	if (is_done && process__is_current(search->live.process)) {
 		follower__add_walk(search->follower, tree, search->began_s);
 		inventory__free(search->inventory);
 		search->inventory = largest__inventory(tree, MOST_HELD);
+		search->inventory_s = search->began_s;
 		search->walks++;
 	}
 	g_debug("pid %d: walked %.0f objects and %u marks in %.2f s", search->live.process->pid,
@@ -104,6 +115,14 @@ double holder_search__due_s(const struct holder_search *search, bool is_growing)
 	if (!search->ended_s)
 		return 0;
 	return search->ended_s + (is_growing ? ldexp(FIRST_PAUSE_S, doublings) : BASELINE_S);
+}
+
+bool holder_search__may_inventory(const struct holder_search *search)
+{
+	/* An attempt that has left no inventory would fare no better at once. */
+	return now_s() >= search->ended_s + (search->inventory_s == search->began_s
+	                                             ? INVENTORY_PAUSE_S
+	                                             : FAILED_PAUSE_S);
 }
 
 void holder_search__hurry(struct holder_search *search, uint32_t finding_id)
@@ -140,7 +159,7 @@ static void update_held(GArray *held, const GArray *growing)
 	g_array_sort(held, holder__compare_bytes);
 }
 
-void holder_search__describe(struct holder_search *search, const int *gpu_indices,
+void holder_search__describe(struct holder_search *search, const int *gpu_indices, double at_s,
                              struct process_sample *out)
 {
 	const struct inventory *inventory = search->inventory;
@@ -154,4 +173,8 @@ void holder_search__describe(struct holder_search *search, const int *gpu_indice
 	update_held(out->held, out->growing);
 	renumber_gpus(out->growing, gpu_indices);
 	renumber_gpus(out->held, gpu_indices);
+	out->walked_s = search->walks ? fmax(at_s - (now_s() - search->inventory_s), 0) : 0;
+	g_array_append_vals(out->uses, inventory->resources->data, inventory->resources->len);
+	array_for_each (struct resource_uses, uses, out->uses)
+		uses->gpu = uses->gpu == HOLDER_HOST ? HOLDER_HOST : gpu_indices[uses->gpu];
 }

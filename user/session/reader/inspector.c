@@ -49,49 +49,29 @@ static struct inventory *take_inventory(const struct live_target *live, size_t m
 {
 	struct walk_opts opts = {object_reader__allowance(), WALK_OBJECTS, NULL};
 	struct inventory *inventory;
-	struct walk *walk;
+	struct walk *walk = opts.most_bytes ? walk__begin(&live->target, &opts) : NULL;
+	bool is_done = false;
 
-	if (!opts.most_bytes) {
-		inventory = inventory__new();
-		inventory->gaps = GAP_NO_ROOM;
-		return inventory;
-	}
-	walk = walk__begin(&live->target, &opts);
-	while (!walk__continue(walk, now_s() + SLICE_S))
+	while (walk && !(is_done = walk__continue(walk, now_s() + SLICE_S)) &&
+	       !object_reader__must_yield(opts.most_bytes))
 		pause_between_slices();
 	priority__lower();
-	inventory = largest__inventory(walk__tree(walk), most_holders);
+	inventory = is_done ? largest__inventory(walk__tree(walk), most_holders) : inventory__new();
+	inventory->gaps |= is_done ? 0 : GAP_NO_ROOM;
 	walk__free(walk);
 	priority__raise();
 	return inventory;
 }
 
-/* The surer parts take their share of the kernel's count first. What is left is native. */
 static void divide_host(const struct process *process, const struct heap_counts *heap,
                         struct inspection *inspection)
 {
-	static const enum host_part order[] = {PART_TENSORS, PART_ARRAYS, PART_OBJECTS,
-	                                       PART_FREE_HEAP};
 	g_autofree char *status = file__read(process->proc_fd, "status");
-	const GArray *resources = inspection->inventory->resources;
-	struct resource_uses host = resources->len
-	                                    ? g_array_index(resources, struct resource_uses, 0)
-	                                    : (struct resource_uses){0};
-	int64_t *parts = inspection->parts, left = proc_counters__read(process).anonymous_bytes;
 
-	for (enum use use = 0; use < TENSOR_ROLES; use++)
-		parts[PART_TENSORS] += host.bytes[use] - host.shared_bytes[use];
-	parts[PART_ARRAYS] = host.bytes[USE_ARRAYS] - host.shared_bytes[USE_ARRAYS];
-	/* The census also counts the small objects that the walk leaves out, such as code. */
-	parts[PART_OBJECTS] =
-		MAX(heap->python_bytes, host.bytes[USE_OBJECTS]) + host.bytes[USE_LARGE_OBJECTS];
-	parts[PART_FREE_HEAP] = heap->free_bytes;
-	for (size_t i = 0; i < G_N_ELEMENTS(order); i++) {
-		parts[order[i]] = CLAMP(parts[order[i]], 0, left);
-		left -= parts[order[i]];
-	}
-	parts[PART_NATIVE] = left;
-	parts[PART_SHARED] = status ? file__number(status, "RssShmem") : 0;
+	host_parts__divide(proc_counters__read(process).anonymous_bytes,
+	                   resource_uses__find(inspection->inventory->resources, HOLDER_HOST), heap,
+	                   inspection->parts);
+	inspection->parts[PART_SHARED] = status ? file__number(status, "RssShmem") : 0;
 }
 
 /* From the process's own numbers to those that nvidia-smi shows, as in every other report. */

@@ -6,6 +6,7 @@
 #include "inspect/limit.h"
 #include "inspect/proc_counters.h"
 #include "inspect/tmpfs.h"
+#include "session/reader/peak_watch.h"
 
 /* Expensive readings are taken at once when this part of the room under the limit has gone. */
 #define ROOM_STEP (1.0 / 16)
@@ -22,6 +23,7 @@ struct process_totals {
 	bool is_traced;
 	struct proc_counters counters;
 	bool is_counted;
+	int64_t fallen_bytes; /* from a record that it has set since the last sample */
 	int64_t shared_bytes; /* with its relatives, after a fork */
 	int64_t lazy_free_bytes;
 	int64_t rolled_up_bytes; /* its anonymous bytes when lazy_free_bytes was read */
@@ -342,6 +344,10 @@ static void read_counters(struct process_totals *own)
 	if (own->of->tracee && own->counters.code_bytes && counters.code_bytes &&
 	    counters.code_bytes != own->counters.code_bytes)
 		tracee__note_new_code(own->of->tracee);
+	own->fallen_bytes =
+		own->counters.peak_bytes && counters.peak_bytes > own->counters.peak_bytes
+			? counters.peak_bytes - counters.resident_bytes
+			: 0;
 	own->counters = counters;
 }
 
@@ -376,6 +382,8 @@ void job_totals__fill(struct job_totals *totals, const struct cpu_limits *cpu_li
 		g_hash_table_insert(own_bytes, GINT_TO_POINTER(own->of->process->pid),
 		                    GSIZE_TO_POINTER(MAX(own_bytes_of(own), 0)));
 	}
+	ptr_array_for_each (struct process_totals, own, totals->processes)
+		peak_watch__add_upper_bound(sample, own->of->process->pid, own->fallen_bytes);
 	prober_client__hold_tables(totals->tracer->prober, true);
 	ptr_array_for_each (struct process_totals, own, totals->processes)
 		if (own->of->tracee)

@@ -9,6 +9,8 @@
 #define LEAST_WALK_BYTES (12 << 20)
 /* Of the room under a limit that memtrace shares with the job. */
 #define ROOM_PART 4
+/* In this time a job can fill about twice the least walk. */
+#define ROOM_PERIOD_S 0.01
 
 static bool is_library(const char *file)
 {
@@ -26,12 +28,29 @@ bool object_reader__aim(struct live_target *live, const struct python_runtime *r
 	return true;
 }
 
-size_t object_reader__allowance(void)
+static int64_t room_bytes(void)
 {
 	struct process self = {.pid = getpid(), .proc_fd = open("/proc/self", O_PATH | O_CLOEXEC)};
 	struct limit limit = limit__read(&self, &(struct charges){0});
-	int64_t bytes = limit.bytes ? MIN(limit.room_bytes / ROOM_PART, WALK_BYTES) : WALK_BYTES;
 
 	close(self.proc_fd);
-	return bytes < LEAST_WALK_BYTES ? 0 : bytes;
+	return limit.bytes ? limit.room_bytes : INT64_MAX;
+}
+
+size_t object_reader__allowance(void)
+{
+	int64_t bytes = room_bytes() / ROOM_PART;
+
+	return bytes < LEAST_WALK_BYTES ? 0 : MIN(bytes, WALK_BYTES);
+}
+
+/* A walk that has taken all that it may leaves three times as much. */
+bool object_reader__must_yield(size_t allowance_bytes)
+{
+	static double due_s;
+
+	if (now_s() < due_s)
+		return false;
+	due_s = now_s() + ROOM_PERIOD_S;
+	return room_bytes() < 2 * (int64_t)allowance_bytes;
 }

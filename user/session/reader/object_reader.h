@@ -10,3 +10,5 @@ bool object_reader__aim(struct live_target *live, const struct python_runtime *r
 
 /* The memory that a walk may take now; 0 if there is too little room for one. */
 size_t object_reader__allowance(void);
+/* Whether the job has taken so much of the room since that a walk must give its memory back. */
+bool object_reader__must_yield(size_t allowance_bytes);

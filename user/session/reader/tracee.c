@@ -5,6 +5,7 @@
 #include "session/deaths.h"
 #include "session/reader/gpus.h"
 #include "session/reader/marks.h"
+#include "session/reader/peak_watch.h"
 #include "session/reader/survivors.h"
 #include "session/reader/tracked.h"
 #include "symbols/environment.h"
@@ -16,6 +17,8 @@
 
 /* For the stack of a failure or a death, which may still be in the kernel. */
 #define CATCH_UP_S 2.0
+/* For that of a peak, which is not worth a long wait. */
+#define STEP_CATCH_UP_S 0.1
 
 struct tracee {
 	struct tracer *tracer;
@@ -26,6 +29,7 @@ struct tracee {
 	struct collector *collector;
 	struct gpus gpus;
 	struct holder_search *holder_search;
+	struct peak_watch *peak_watch;
 	bool is_resting, has_unknown_python, has_gpu_driver;
 	bool is_death_taken;
 	int rank;
@@ -105,6 +109,7 @@ struct tracee *tracee__new(struct tracer *tracer, const struct process *process)
 	tracee->memory_copies = g_ptr_array_new_with_free_func(g_free);
 	tracee->survivors = array_of(struct survivor);
 	gpus__init(&tracee->gpus, process, tracer->nvml, probes);
+	tracee->peak_watch = peak_watch__new(probes, tracee->resolver);
 	tracee__rest(tracee);
 	look_at_code(tracee);
 	return tracee;
@@ -169,6 +174,7 @@ void tracee__free(struct tracee *tracee)
 		return;
 	collector__free(tracee->collector);
 	holder_search__free(tracee->holder_search);
+	peak_watch__free(tracee->peak_watch);
 	probes__free(tracee->probes);
 	g_clear_pointer(&tracee->block_checks, g_array_unref);
 	address_space__clear(&tracee->space);
@@ -289,6 +295,30 @@ void tracee__add_death_stack(const struct tracee *tracee, struct death *death)
 
 	event_stream__catch_up(tracee->tracer->events, CATCH_UP_S);
 	death->stack = id ? resolver__stack(tracee->resolver, id) : NULL;
+	if (death->request_bytes && fate->request_stack_id)
+		death->request_stack = resolver__stack(tracee->resolver, fate->request_stack_id);
+}
+
+void tracee__take_steps(const struct tracee *tracee)
+{
+	peak_watch__take_steps(tracee->peak_watch);
+}
+
+void tracee__describe_peaks(const struct tracee *tracee, struct sample *sample)
+{
+	const struct process_sample *out = sample__process(sample, tracee->process->generation);
+
+	if (peak_watch__take_steps(tracee->peak_watch)) {
+		event_stream__catch_up(tracee->tracer->events, STEP_CATCH_UP_S);
+		peak_watch__take_steps(tracee->peak_watch);
+	}
+	if (out)
+		peak_watch__describe(
+			tracee->peak_watch, tracee->gpus.index_of,
+			has(tracee, functions__of_family(FAMILY_MAPPING_PEAK)) &&
+				collector__stays_on(tracee->collector, FAMILY_MAPPING_PEAK) &&
+				collector__stays_on(tracee->collector, FAMILY_HEAP_PEAK),
+			(struct process_sample *)out, sample);
 }
 
 struct census *tracee__begin_census(struct tracee *tracee)
@@ -367,7 +397,8 @@ void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct proce
 	stack_usages__normalize(out->tracked);
 	stack_usages__normalize(out->survivors);
 	if (tracee->holder_search)
-		holder_search__describe(tracee->holder_search, tracee->gpus.index_of, out);
+		holder_search__describe(tracee->holder_search, tracee->gpus.index_of, sample->at_s,
+		                        out);
 	out->rank = tracee->rank;
 	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
 	out->blind_spot = names__intern(NULL, blind_spot_of(tracee));

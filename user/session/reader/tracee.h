@@ -47,6 +47,11 @@ bool tracee__is_dying(const struct tracee *tracee);
 bool tracee__take_death(struct tracee *tracee, struct death *death);
 void tracee__add_death_stack(const struct tracee *tracee, struct death *death);
 
+/* Keeps up with the kernel's short ring of the stacks that have moved a high-water mark. */
+void tracee__take_steps(const struct tracee *tracee);
+/* Adds its highs and rises to a sample that has every process. */
+void tracee__describe_peaks(const struct tracee *tracee, struct sample *sample);
+
 struct census *tracee__begin_census(struct tracee *tracee);
 /* Works until the deadline, and returns whether nothing is left to do. */
 bool tracee__continue_census(struct tracee *tracee, double deadline_s);

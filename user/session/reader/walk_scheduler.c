@@ -49,6 +49,12 @@ static struct tracee *awake_tracee(const struct walk_scheduler *scheduler, int p
 	return NULL;
 }
 
+/* Inventories and suspicions may spend only what is more than a finding needs. */
+static double kept_s(const struct walk_request *request)
+{
+	return request->is_growing ? 0 : RESERVE_S * (request->is_inventory ? 0.5 : 0.9);
+}
+
 void walk_scheduler__follow(struct walk_scheduler *scheduler, const struct guidance *guidance)
 {
 	double now = now_s(), before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
@@ -61,12 +67,14 @@ void walk_scheduler__follow(struct walk_scheduler *scheduler, const struct guida
 		const struct walk_request *request = &guidance->walks[i];
 		struct tracee *tracee = awake_tracee(scheduler, request->pid);
 
-		/* Suspicions may spend only what is more than a finding needs. */
-		if (!tracee || scheduler->balance_s <= (request->is_growing ? 0 : RESERVE_S * 0.9))
+		if (!tracee || scheduler->balance_s <= kept_s(request))
 			continue;
 		if (request->is_growing)
 			holder_search__hurry(tracee__holder_search(tracee), request->finding_id);
-		if (now >= holder_search__due_s(tracee__holder_search(tracee), request->is_growing))
+		if (request->is_inventory
+		            ? holder_search__may_inventory(tracee__holder_search(tracee))
+		            : now >= holder_search__due_s(tracee__holder_search(tracee),
+		                                          request->is_growing))
 			tracee__begin_walk(tracee);
 	}
 	scheduler->balance_s -= clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;

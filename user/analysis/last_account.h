@@ -1,0 +1,11 @@
+/* Accounts for all of the memory that has run out, from the last inventory and what came after. */
+#pragma once
+
+#include "analysis/report.h"
+
+/* For a report that has its cause. */
+void last_account__draw_up(struct report *report);
+
+/* What the process used of a resource when its last walk began; 0 if it has had none. */
+int64_t last_account__inventoried_bytes(const GPtrArray *history,
+                                        const struct process_sample *process, int gpu);
