@@ -86,7 +86,8 @@ static void add_file_cache(const struct timeline *timeline, struct report *repor
 			findings__add(findings,
 			              &(struct share){&leaf, sample__process_at(report->latest, i),
 			                              NULL, ACCOUNT_FILE_CACHE, KIND_FILE_CACHE,
-			                              leaf.trend.bytes_per_s, true});
+			                              leaf.trend.bytes_per_s,
+			                              .is_estimated = true});
 	}
 	findings__finish(findings, 0, report);
 }
