@@ -76,8 +76,8 @@ TEST(a_heap_that_kept_segments_pin_is_referred_to_their_finding)
 		struct stack_usage segment = {segments[i].stack, ACCOUNT_SHARED, .bytes = 4096,
 		                              .count = 1};
 		struct leaf leaf = {.trend.bytes_per_s = 8e6};
-		struct share share = {
-			&leaf, sample__root(sample), &block, CLASS, KIND_RETAINED, 8e6, true};
+		struct share share = {&leaf, sample__root(sample), &block, CLASS, KIND_RETAINED,
+		                      8e6,   .is_estimated = true};
 		struct findings *findings = findings__new(-1);
 		struct report *report = report__new(sample);
 
