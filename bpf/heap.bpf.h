@@ -13,7 +13,8 @@
 
 static __always_inline __u32 account_of_request(__u64 cookie, __u64 bytes)
 {
-	return SPEC(cookie)->is_foreign ? ACCOUNT_FOREIGN : size_class(chunk_bytes_for(bytes));
+	return SPEC(cookie)->is_foreign ? foreign_request_account(bytes)
+	                                : size_class(chunk_bytes_for(bytes));
 }
 
 /* Finds the chunk or the mapping that holds a block of glibc's, and returns its table. */
@@ -164,7 +165,8 @@ __noinline int heap_end(__u64 cookie, const struct hit *hit)
 	                                              : block.account))
 		return 0;
 	if (table == TABLE_BLOCKS)
-		block.account = spec->is_foreign ? ACCOUNT_FOREIGN : size_class(block.extent_bytes);
+		block.account = spec->is_foreign ? foreign_request_account(call->bytes)
+		                                 : size_class(block.extent_bytes);
 	block.stack_id = take_stack(&hit->caller, cookie,
 	                            table == TABLE_BLOCKS ? FAMILY_HEAP : FAMILY_MAPPING);
 	return record_block(cookie, &key, &block, table);

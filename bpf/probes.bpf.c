@@ -60,6 +60,18 @@ static __always_inline int on_entry(struct probe_process *process, __u64 cookie,
 	}
 }
 
+/* Returns the cookie of the row that stands for the call, or 0 if nothing is left to do. */
+static __always_inline __u64 on_syscall(__u64 cookie, struct hit *hit)
+{
+	__u32 number = take_syscall_number(hit);
+
+	if (number == SYSCALL_MUNMAP)
+		release_range(cookie, hit->first, hit->second, 0);
+	if (number == SYSCALL_MREMAP)
+		return cookie + COOKIE(0, 1, 0);
+	return number == SYSCALL_MMAP ? cookie : 0;
+}
+
 /* In a session, 1 declines the return probe. Other kinds of link must always get 0. */
 static __always_inline int handle_probe(struct pt_regs *regs)
 {
@@ -78,7 +90,9 @@ static __always_inline int handle_probe(struct pt_regs *regs)
 		return use_sessions ? 1 : 0;
 	if (!has_returned && !(cookie & COOKIE_AT_RET)) {
 		count_hit(process, cookie);
-		if (on_entry(process, cookie, &hit) && call_needs_return(SPEC(cookie)))
+		if (SPEC(cookie)->is_syscall)
+			cookie = on_syscall(cookie, &hit);
+		if (cookie && on_entry(process, cookie, &hit) && call_needs_return(SPEC(cookie)))
 			return 0;
 		return use_sessions ? 1 : 0;
 	}

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "analysis/advice.h"
 #include "analysis/constants.h"
 #include "analysis/ending.h"
 #include "analysis/findings.h"
@@ -65,6 +66,8 @@ static void add_resource(const struct timeline *timeline, int gpu, const struct 
 	if (resource.is_growing)
 		add_findings(&tree, shares, &resource, report);
 	holders__assign(report, gpu);
+	if (gpu < 0)
+		advice__name_retainers(timeline, report);
 	weigh_holders(report, &resource);
 	withhold_advice(&resource, report);
 	peaks__measure(report->history, &resource);

@@ -106,6 +106,10 @@ struct resource verdict__of_resource(const struct timeline *timeline,
 		if (per_s > 0 && leaf->kind == KIND_SHARED)
 			add_tmpfs(&resource, leaf, per_s);
 	}
+	/* The driver's pinned memory is shared memory that fills no mount. */
+	array_for_each (struct share, share, shares)
+		if (share->account == ACCOUNT_PINNED && share->leaf->kind == KIND_SHARED)
+			resource.tmpfs_bytes_per_s -= share->bytes_per_s;
 	if (total->is_rising && total->levels_off)
 		resource.levelling_bytes = fmax(resource.levelling_bytes, total->remaining_bytes);
 	/* Without NVML, a GPU's total is only what the probes have seen. */

@@ -18,6 +18,9 @@
 /* Of the earnings, for counting CUDA's allocations, and what that may save up. */
 #define CUDA_COUNTER_PART 0.05
 #define CUDA_COUNTER_S    0.01
+/* Likewise for syscall(2). */
+#define SYSCALL_PART 0.05
+#define SYSCALL_S    0.01
 
 /* The families that may stay on: their part of what the job earns, and what they may save up. */
 static const struct {
@@ -37,6 +40,8 @@ struct collector {
 	struct lease leases[FAMILIES];
 	/* A hot cudaSetDevice ends CUDA's lease. Its allocations alone still show the bursts. */
 	struct lease cuda_counter;
+	/* Locks call syscall(2) too, which must not end the lease of mmap. */
+	struct lease syscall;
 	double trial_end_s;  /* 0 once it is over */
 	double heap_since_s; /* when the heap's lease began to record */
 	double hooked_s, pools_due_s;
@@ -106,6 +111,7 @@ void collector__apply(struct collector *collector)
 			set |= functions__of_family(family);
 		else if (collector->in_window[family])
 			set |= functions__of_family(family) & in_window;
+	set &= collector->syscall.is_held ? set : ~functions__of_syscall();
 	set |= collector->has_gauge ? hook : 0;
 	set |= collector->cuda_counter.is_held ? functions__with_action(CUDA_ALLOCATE) : 0;
 	collector->hooked_s = set & hook ? collector->hooked_s ?: now_s() : 0;
@@ -127,6 +133,7 @@ struct collector *collector__new(struct address_space *space, struct probes *pro
 		if (terms[family].part)
 			collector->leases[family] = collector__start_lease(family);
 	collector->cuda_counter = lease__start(CUDA_COUNTER_PART, CUDA_COUNTER_S);
+	collector->syscall = lease__start(SYSCALL_PART, SYSCALL_S);
 	collector->leases[FAMILY_RARE].is_held = true;
 	collector->leases[FAMILY_TENSOR].is_held = is_exact;
 	collector->transient = g_hash_table_new(NULL, NULL);
@@ -291,12 +298,13 @@ static void update_lease(struct collector *collector, enum family family, double
 		discard(collector, family);
 }
 
-static void update_cuda_counter(struct collector *collector, double earned_s, double lost_s)
+static void update_side_lease(struct collector *collector, struct lease *lease, double earned_s,
+                              double lost_s)
 {
-	bool was_held = collector->cuda_counter.is_held;
+	bool was_held = lease->is_held;
 
-	lease__update_and_renew(&collector->cuda_counter, earned_s, was_held ? lost_s : 0);
-	if (collector->cuda_counter.is_held != was_held)
+	lease__update_and_renew(lease, earned_s, was_held ? lost_s : 0);
+	if (lease->is_held != was_held)
 		collector__apply(collector);
 }
 
@@ -331,14 +339,17 @@ static void watch_pools(struct collector *collector)
 
 struct costs collector__settle(struct collector *collector, double earned_s, bool may_attach)
 {
-	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, counting_s = 0;
+	double costs_s[MAX_FUNCTIONS], lost_s[FAMILIES] = {0}, counting_s = 0, syscall_s = 0;
 	struct costs costs = {0};
 
 	if (may_attach)
 		collector__start(collector);
 	probes__take_costs(collector->probes, costs_s);
 	for (size_t i = 0; i < function_count; i++) {
-		lost_s[functions[i].family] += costs_s[i];
+		if (functions[i].spec.is_syscall)
+			syscall_s += costs_s[i];
+		else
+			lost_s[functions[i].family] += costs_s[i];
 		counting_s += functions[i].spec.action == CUDA_ALLOCATE ? costs_s[i] : 0;
 		collector->phase_costs_s[i] += costs_s[i];
 	}
@@ -353,7 +364,10 @@ struct costs collector__settle(struct collector *collector, double earned_s, boo
 		if (terms[family].part && !collector->is_exact && !collector->is_stopped)
 			update_lease(collector, family, earned_s, lost_s[family], may_attach);
 	}
-	update_cuda_counter(collector, earned_s, counting_s);
+	update_side_lease(collector, &collector->cuda_counter, earned_s, counting_s);
+	costs.window_s += syscall_s;
+	if (!collector->is_exact)
+		update_side_lease(collector, &collector->syscall, earned_s, syscall_s);
 	run_trial(collector, may_attach);
 	watch_pools(collector);
 	return costs;
