@@ -116,7 +116,7 @@ def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(start, trace, li
     (jump,) = report["jumps"]
     assert (jump["bytes"], line_of(jump)) == (pytest.approx(32 * MIB, rel=0.1), at("epoch"))
     assert (jump["held_by"]["path"], jump["count"]) == ("__main__.epochs", 1)
-    assert report["verdict"] != "growing"
+    assert all(earlier["verdict"] != "growing" for earlier in tracer.reports)
 
     level = order(target, "epoch 32")
     report = tracer.until(lambda r: len(r["jumps"]) == 2)

@@ -20,6 +20,11 @@ static int64_t file_bytes(const struct process_sample *process)
 	return files ? files->amount : 0;
 }
 
+static int64_t victim_bytes_in(const struct report *report, const struct sample *sample)
+{
+	return process_sample__used_bytes(sample__process_by_pid(sample, report->death->pid), -1);
+}
+
 /* The last sample up to that time in which the victim was measured, or else the first one. */
 static size_t last_seen(const struct report *report, double until_s)
 {
@@ -28,9 +33,7 @@ static size_t last_seen(const struct report *report, double until_s)
 	for (size_t i = 0; i < report->history->len; i++) {
 		const struct sample *sample = report->history->pdata[i];
 
-		if (sample->at_s < until_s &&
-		    process_sample__used_bytes(sample__process_by_pid(sample, report->death->pid),
-		                               -1))
+		if (sample->at_s < until_s && victim_bytes_in(report, sample))
 			found = i;
 	}
 	return found;
@@ -41,13 +44,16 @@ static const struct sample *last_sample(const struct report *report)
 	return report->history->pdata[last_seen(report, INFINITY)];
 }
 
-/* The kernel's record counts mapped files too, and no more can have come than there was room for.
+/*
+ * The kernel's record counts mapped files too, and is not known without probes. No more can have
+ * come than there was room for.
  */
-static int64_t gained_bytes(const struct death *death, const struct sample *since)
+static int64_t gained_bytes(const struct report *report, const struct sample *since)
 {
-	const struct process_sample *victim = sample__process_by_pid(since, death->pid);
-	int64_t bytes =
-		death->peak_bytes - process_sample__used_bytes(victim, -1) - file_bytes(victim);
+	int64_t recorded_bytes = report->death->peak_bytes -
+	                         file_bytes(sample__process_by_pid(since, report->death->pid));
+	int64_t bytes = MAX(recorded_bytes, victim_bytes_in(report, last_sample(report))) -
+	                victim_bytes_in(report, since);
 
 	return CLAMP(bytes, 0, since->limit.bytes ? MAX(since->limit.room_bytes, 0) : INT64_MAX);
 }
@@ -56,15 +62,14 @@ int64_t ending__victim_bytes(const struct report *report)
 {
 	const struct sample *last = last_sample(report);
 
-	return process_sample__used_bytes(sample__process_by_pid(last, report->death->pid), -1) +
-	       gained_bytes(report->death, last);
+	return victim_bytes_in(report, last) + gained_bytes(report, last);
 }
 
 int64_t ending__job_bytes(const struct report *report)
 {
 	const struct sample *last = last_sample(report);
 
-	return MAX(last->host_bytes, 0) + gained_bytes(report->death, last);
+	return MAX(last->host_bytes, 0) + gained_bytes(report, last);
 }
 
 bool ending__was_filling_request(const struct report *report)
@@ -109,7 +114,7 @@ bool ending__find_spike(struct report *report)
 
 	if (!death || !death__is_oom_kill(death) || !index)
 		return false;
-	bytes = (double)gained_bytes(death, before);
+	bytes = (double)gained_bytes(report, before);
 	if (bytes <= MAJOR_SHARE * (double)before->limit.room_bytes)
 		return false;
 	report->spike_s = death->at_s - before->at_s;
