@@ -41,7 +41,7 @@ TARGETS  := $(foreach path,$(TARGETS),$(path)$(if $(findstring /programs/lib,$(p
 C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.cpp) \
 	    $(shell find user packaging -name "*.[ch]")
 
-.PHONY: all portable static wheel install deb test-programs demo test test-quick test-long test-gpu \
+.PHONY: all portable static wheel gpu-check install deb test-programs demo test test-quick test-long test-gpu \
 	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
 	overhead overhead-ranks bench bench-agent clean
 .SECONDARY:
@@ -82,6 +82,15 @@ wheel: portable
 	rm -f $(BUILD)/*.whl
 	MEMTRACE_PORTABLE=$(abspath $(PORTABLE)) \
 		$(MEMTRACE_CACHE)/hatchling/bin/python -B -m hatchling build -t wheel -d $(BUILD)
+
+GPU_CHECK := $(BUILD)/memtrace-gpu-check.tar.gz
+gpu-check: $(GPU_CHECK)
+	@echo "Copy $< to the GPU machine, unpack it, and run: python memtrace-gpu-check/check.py"
+
+$(GPU_CHECK): $(wildcard gpu-check/*.py) docs/gpu-check.md $(PORTABLE)/NOTICES
+	tar -czf $@ --owner=0 --group=0 --mode=go=u-w --transform='s,^,memtrace-gpu-check/,' \
+		-C $(abspath $(PORTABLE)) memtrace NOTICES relink -C $(CURDIR)/docs gpu-check.md \
+		-C $(CURDIR)/gpu-check $(notdir $(filter %.py,$^))
 
 INSTALLED = $(DESTDIR)$(PREFIX)
 install: all
@@ -139,9 +148,9 @@ $(BUILD)/tests/cuda/built: $(wildcard tests/cuda/*)
 test-programs: $(UNIT) $(TARGETS) $(BUILD)/tests/cuda/built
 
 demo:
-	tools/setup demo
-	$(MAKE) all
-	$(SUDO) tools/demo $(BUILD)/memtrace
+	tools/check-packages 2>/dev/null || tools/setup build
+	$(MAKE) -j$$(nproc) all
+	tools/demo $(BUILD)/memtrace
 
 PYTEST = $(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $(BUILD)) $(1) \
 	 $(VENV)/python -B -m pytest
@@ -153,7 +162,7 @@ WITH_EMULATED = $(call PYTEST,) -n 2 $(EMULATED); status=$$?; \
 
 test:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,wheel)
+	$(MAKE) -j$$(nproc) all test-programs $(if $(SANITIZE),,wheel gpu-check)
 ifdef TESTS
 	$(PYTEST) $(SIDE_BY_SIDE) $(TESTS)
 else
@@ -173,7 +182,7 @@ test-sanitized:
 
 test-shipped:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all test-programs wheel
+	$(MAKE) -j$$(nproc) all test-programs wheel gpu-check
 	$(call WITH_EMULATED,-m shipped)
 
 # Every file that uses the switch.
@@ -181,7 +190,7 @@ LONG_TESTS = $(shell grep -lE 'MEMTRACE_LONG|IS_LONG|(@|marks=|mark = |mark\.)lo
 test-long:
 	tools/setup test
 	$(VENV)/pip install -q transformers accelerate
-	$(MAKE) -j$$(nproc) all test-programs wheel
+	$(MAKE) -j$$(nproc) all test-programs wheel gpu-check
 	$(call PYTEST,MEMTRACE_LONG=1) -rP $(or $(TESTS),$(LONG_TESTS))
 
 soak:
@@ -200,11 +209,10 @@ fuzzers: $(FUZZERS)
 
 test-gpu:
 	tools/setup test
-	$(MAKE) -j$$(nproc) all
+	$(MAKE) -j$$(nproc) all portable
 	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch finds no GPU"'
 	$(call PYTEST,MEMTRACE_REAL_GPU=1 MEMTRACE_LONG=1) tests/test_gpu.py tests/test_holders.py -k gpu
-	$(SUDO) $(VENV)/python -B tools/pace.py --memtrace $(BUILD)/memtrace \
-		-- $(VENV)/python tests/jobs/gpu_loop.py loss {counter}
+	$(SUDO) $(VENV)/python -B gpu-check/check.py --memtrace $(PORTABLE)/memtrace
 
 lint: lint-c lint-rest
 
