@@ -63,9 +63,10 @@ def summarize(first: Report, last: Report, before: Report, after: Report, top: i
         start, end = (first, last) if name in by_name(last) else (before, after)
         began = by_name(start).get(name, {}).get("used_bytes", 0)
         resource = by_name(end)[name]
-        used, peak = resource["used_bytes"], resource.get("peak_bytes")
+        used, peak = resource["used_bytes"], resource.get("peak")
         line = f"{name}   {change(used - began)}, to {size(used)}"
-        if peak is not None:
-            line += f"   peak {change(peak - began)}, at {size(peak)}"
+        if peak:
+            word = "peak at most" if peak["upper_bound"] else "peak"
+            line += f"   {word} {change(peak['bytes'] - began)}, at {size(peak['bytes'])}"
         lines += [line, *holder_lines(name, before, after, top)]
     return "\n".join([*lines, *(f"note: {note}" for note in after["notes"])])
