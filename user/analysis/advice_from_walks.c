@@ -1,4 +1,6 @@
 /* Advice that rests on what a holder is, and on what is in it. */
+#include <string.h>
+
 #include "analysis/advice.h"
 #include "analysis/constants.h"
 
@@ -66,6 +68,10 @@ static const struct {
 	"No Python object was found to keep these blocks. Look in the native code that this line " \
 	"calls, for a cache or for memory that it never releases."
 
+#define UNHELD_ADVICE                                                                              \
+	"No Python object was found to keep this memory. It may be native code's: a cache, or "    \
+	"memory that is never released."
+
 static bool is_plain_heap(const struct finding *finding)
 {
 	return finding->kind == KIND_LIVE && finding->space == SPACE_HEAP && finding->stack &&
@@ -73,13 +79,36 @@ static bool is_plain_heap(const struct finding *finding)
 	         (CLUE_PROFILER | CLUE_SHAPE_CACHE | CLUE_FIGURE | CLUE_AUTOGRAD | CLUE_MODEL));
 }
 
+#define LIGHTNING_STEP_ADVICE                                                                      \
+	"It gains at each Lightning step. Clear it in on_train_epoch_end or "                      \
+	"on_validation_epoch_end, or let self.log(..., on_epoch=True) or a torchmetrics metric "   \
+	"do the reducing."
+
+static bool has_clue(const struct finding *finding, enum clue clue)
+{
+	return finding->kind == KIND_LIVE && finding->stack && finding->stack->clues & clue;
+}
+
+/* Such a container has the framework's remedy, which the stack has given. */
+static bool is_frameworks_own(const struct finding *finding)
+{
+	return has_clue(finding, CLUE_TRAINER_EVALUATION) ||
+	       (has_clue(finding, CLUE_LIGHTNING_PREDICTION) &&
+	        strstr(finding->held_by->full_path ?: "", "._predictions"));
+}
+
 const char *advice__from_walks(const struct finding *finding)
 {
 	const struct holder *holder = finding->held_by;
 
+	if (!holder && !finding->stack && finding->kind == KIND_LIVE &&
+	    finding->space != SPACE_PROCESS && finding->walks >= CONCLUSIVE_WALKS)
+		return UNHELD_ADVICE;
 	if (!holder)
 		return is_plain_heap(finding) && finding->walks >= CONCLUSIVE_WALKS ? NATIVE_ADVICE
 		                                                                    : NULL;
+	if (is_frameworks_own(finding))
+		return NULL;
 	/* The fix for kept segments also ends what their small blocks pin. */
 	if (holder->traits & TRAIT_SHARED && finding->kind == KIND_RETAINED)
 		return NULL;
@@ -87,6 +116,8 @@ const char *advice__from_walks(const struct finding *finding)
 		if (table[i].kind != finding->kind ||
 		    (holder->traits & table[i].traits) != table[i].traits)
 			continue;
+		if (!table[i].traits && has_clue(finding, CLUE_LIGHTNING_STEP))
+			return LIGHTNING_STEP_ADVICE;
 		return !table[i].traits && holder->gpu != HOLDER_HOST ? GPU_TENSORS_ADVICE
 		                                                      : table[i].text;
 	}

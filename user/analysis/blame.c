@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "analysis/constants.h"
+#include "analysis/holder_shares.h"
 #include "analysis/suspects.h"
 
 struct blame {
@@ -40,6 +41,9 @@ static void add_share(struct blame *blame, struct share share)
 		share.account == ACCOUNT_FILLING || share.account == ACCOUNT_FILLING_SHARED;
 
 	share.kind = is_filling ? KIND_FILLING : share.leaf->kind;
+	/* The driver maps pinned memory shared, but no other process has it. */
+	if (share.account == ACCOUNT_PINNED)
+		share.kind = KIND_LIVE;
 	if (share.bytes_per_s > 0)
 		g_array_append_val(blame->shares, share);
 }
@@ -181,8 +185,8 @@ static void blame_band(struct blame *blame, const struct leaf *rest, size_t proc
 static void blame_common(struct blame *blame, const struct leaf *leaf)
 {
 	uint32_t account = leaf->quantity.account,
-		 accounts[] = {account, ACCOUNT_FILLING_SHARED, ACCOUNT_WRITTEN};
-	size_t count = account == ACCOUNT_SHARED ? G_N_ELEMENTS(accounts) : 1;
+		 accounts[] = {account, ACCOUNT_FILLING_SHARED, ACCOUNT_WRITTEN, ACCOUNT_PINNED};
+	size_t count = account == ACCOUNT_SHARED ? G_N_ELEMENTS(accounts) - !leaf->has_pinned : 1;
 	g_autoptr(GArray) suspects = array_of(struct suspect);
 	double missing;
 
@@ -210,8 +214,8 @@ static void blame_free_chunks(struct blame *blame, const struct leaf *leaf, size
 
 	array_for_each (struct share, share, blame->shares) {
 		double blocks_per_s =
-			share->process == retained.process && account_is_chunks(share->account)
-				? share->bytes_per_s / (double)size_class_min_bytes(share->account)
+			share->process == retained.process
+				? accounts__pinning_per_s(leaf, share->usage, share->bytes_per_s)
 				: 0;
 
 		if (blocks_per_s > most_per_s) {
@@ -280,13 +284,22 @@ static double share_pages(struct blame *blame, const struct leaf *leaf, size_t p
 	       share_among(blame, leaf, touched, bytes_per_s * seen_touched / seen);
 }
 
-/* Growth that no census sees: another allocator's blocks, and pages that are touched. */
+/* Another allocator's blocks, or else the pages that are touched. */
 static void blame_uncounted(struct blame *blame, const struct leaf *leaf, size_t process,
                             double bytes_per_s)
 {
-	double *missing = blame->attributions[process].missing_bytes_per_s,
-	       left = share_account(blame, leaf, process, ACCOUNT_FOREIGN, bytes_per_s);
+	double *missing = blame->attributions[process].missing_bytes_per_s, left;
+	g_autoptr(GArray) blocks = array_of(struct suspect);
+	bool is_of_band[FOREIGN_BANDS];
 
+	for (uint32_t i = 0; i < FOREIGN_BANDS; i++) {
+		is_of_band[i] = leaf->quantity.account == ACCOUNT_ANONYMOUS ||
+		                leaf->quantity.account == foreign_account(i);
+		if (is_of_band[i])
+			suspects__find(blame->timeline, process, foreign_account(i),
+			               leaf->trend.span_s, blocks);
+	}
+	left = share_among(blame, leaf, blocks, bytes_per_s);
 	/* An allocator's faults come from whichever block is next, so they count only by default.
 	 */
 	if (left > (1 - MINOR_SHARE) * bytes_per_s)
@@ -294,8 +307,9 @@ static void blame_uncounted(struct blame *blame, const struct leaf *leaf, size_t
 	if (left < MINOR_SHARE * bytes_per_s)
 		return;
 	missing[ACCOUNT_FILLING] = missing[ACCOUNT_TOUCHED] = left;
-	if (process_at(blame, process)->has_foreign_allocator)
-		missing[ACCOUNT_FOREIGN] = left;
+	for (uint32_t i = 0; i < FOREIGN_BANDS; i++)
+		if (is_of_band[i] && process_at(blame, process)->has_foreign_allocator)
+			missing[foreign_account(i)] = left;
 }
 
 static void blame_other(struct blame *blame, const struct leaf *leaf)
@@ -356,11 +370,13 @@ static void blame_process(struct blame *blame, const struct leaf *leaf, size_t p
 
 	if (account == ACCOUNT_CHUNKS)
 		blame_band(blame, leaf, process);
-	else if (account == ACCOUNT_HEAP)
+	else if (account == ACCOUNT_HEAP || account == ACCOUNT_FOREIGN_HEAP)
 		blame_free_chunks(blame, leaf, process);
+	else if (accounts__may_lack_probes(leaf, process_at(blame, process)))
+		blame_uncounted(blame, leaf, process, leaf->process_per_s[process]);
 	else if (leaf->kind == KIND_RETAINED)
 		blame_free_segments(blame, leaf, process);
-	else if (account >= ACCOUNT_GPU_USED)
+	else if (account >= ACCOUNT_GPU_USED && account_gpu(account) >= 0)
 		blame_gpu_other(blame, leaf, process);
 	else
 		blame_account(blame, leaf, process);
@@ -368,8 +384,8 @@ static void blame_process(struct blame *blame, const struct leaf *leaf, size_t p
 		blame_thread_starts(blame, leaf, process);
 }
 
-GArray *blame__share_out(const struct timeline *timeline, const struct account_tree *tree,
-                         struct attribution *attributions)
+static GArray *share_among_stacks(const struct timeline *timeline, const struct account_tree *tree,
+                                  struct attribution *attributions)
 {
 	g_autoptr(GHashTable) blamed = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	struct blame blame = {timeline,
@@ -390,6 +406,13 @@ GArray *blame__share_out(const struct timeline *timeline, const struct account_t
 					blame_process(&blame, leaf, i);
 	}
 	return blame.shares;
+}
+
+GArray *blame__share_out(const struct timeline *timeline, const struct account_tree *tree,
+                         struct attribution *attributions)
+{
+	return (timeline->latest->lacks_probes ? holder_shares__of
+	                                       : share_among_stacks)(timeline, tree, attributions);
 }
 
 double blame__leaf_bytes_per_s(const GArray *shares, const struct leaf *leaf)

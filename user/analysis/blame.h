@@ -13,6 +13,9 @@ struct share {
 	enum kind kind;
 	double bytes_per_s;
 	bool is_estimated;
+	/* Without probes: live memory, of which one holder keeps some in every space. */
+	bool is_pooled;
+	const struct holder *holder; /* or NULL */
 };
 
 /*

@@ -10,7 +10,7 @@ struct draft {
 	struct finding finding;
 	GHashTable *places; /* struct stack to its place among the weights, from 1 */
 	double heaviest_per_s, largest_share_per_s, whole_per_s;
-	double clues_per_s[CLUES];
+	double clues_per_s[CLUES], spaces_per_s[SPACES];
 };
 
 struct findings {
@@ -41,6 +41,10 @@ static uint64_t cause_of(const struct share *share)
 {
 	if (share->account == ACCOUNT_FILE_CACHE)
 		return g_str_hash(text__basename(share->process->cached_file ?: ""));
+	if (share->holder)
+		return g_str_hash(share->holder->path);
+	if (share->is_pooled)
+		return SPACES;
 	return share->usage ? share->usage->stack->cause : report__space_of(share->account);
 }
 
@@ -139,7 +143,15 @@ void findings__add(struct findings *findings, const struct share *share)
 	}
 	if (share->bytes_per_s > draft->largest_share_per_s) {
 		draft->largest_share_per_s = share->bytes_per_s;
+		finding->held_by = share->holder;
 		memcpy(finding->spark, share->leaf->spark, sizeof(finding->spark));
+	}
+	if (share->is_pooled) {
+		enum space space = report__space_of(share->account);
+
+		draft->spaces_per_s[space] += share->bytes_per_s;
+		if (draft->spaces_per_s[space] > draft->spaces_per_s[finding->space])
+			finding->space = space;
 	}
 	if (share->usage)
 		weigh_stack(draft, share);

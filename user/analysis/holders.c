@@ -116,10 +116,13 @@ static void find_holder(const struct report *report, struct finding *finding)
 
 		if (!process)
 			continue;
+		finding->walks = MAX(finding->walks, process->walks);
+		/* The holders have shared these out themselves. */
+		if (report->latest->lacks_probes && finding->kind == KIND_LIVE)
+			continue;
 		finding->held_by = by_address(process, finding, part->bytes_per_s);
 		if (!finding->held_by && finding->kind != KIND_RETAINED)
 			finding->held_by = by_rate(report, process, finding, part->bytes_per_s);
-		finding->walks = MAX(finding->walks, process->walks);
 		if (finding->held_by)
 			return;
 	}
@@ -146,6 +149,11 @@ void holders__assign(struct report *report, int gpu)
 	array_for_each (struct finding, finding, report->findings) {
 		if (finding->gpu != gpu)
 			continue;
+		/* The table's advice on live memory speaks of the line, but for Python's objects.
+		 */
+		if (!finding->stack && finding->kind == KIND_LIVE &&
+		    finding->space != SPACE_PYTHON && finding->space != SPACE_PROCESS)
+			finding->advice = NULL;
 		finding->advice = advice__from_walks(finding) ?: finding->advice;
 		if (finding->held_by && !finding->stack)
 			finding->id =

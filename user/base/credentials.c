@@ -102,11 +102,17 @@ bool credentials__drop_capabilities(uint64_t kept)
 int credentials__open_as(const struct credentials *credentials, int (*open_file)(void *context),
                          void *context)
 {
-	g_autoptr(GArray) groups = own_groups();
+	g_autoptr(GArray) groups = NULL;
+	int gid, uid, result = -EPERM;
+
+	/* A user who reads their own job has nothing to keep from it, and cannot change groups. */
+	if (credentials->uid && credentials->uid == geteuid())
+		return open_file(context);
+	groups = own_groups();
 	/* While the file system's uid is not 0, the kernel withholds the capabilities over files.
 	 */
-	int gid = setfsgid(credentials->gid), uid = setfsuid(credentials->uid), result = -EPERM;
-
+	gid = setfsgid(credentials->gid);
+	uid = setfsuid(credentials->uid);
 	if ((uid_t)setfsuid(-1) == credentials->uid && (gid_t)setfsgid(-1) == credentials->gid &&
 	    set_groups(credentials->groups))
 		result = open_file(context);

@@ -14,6 +14,3 @@ char *error__text(const struct error *error);
 void error__print(const struct error *error);
 
 #define REMEDY_LIMITS "Check the limits on processes and open files."
-#define REMEDY_PRIVILEGES                                                                          \
-	"Run it with sudo, or give the container CAP_SYS_ADMIN and CAP_SYS_PTRACE. "               \
-	"`memtrace doctor` checks each requirement."

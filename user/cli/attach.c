@@ -6,7 +6,9 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
+#include "base/program.h"
 #include "base/signals.h"
+#include "base/text.h"
 #include "cli/command.h"
 #include "cli/invoker.h"
 #include "cli/leak_status.h"
@@ -27,7 +29,7 @@ struct session {
 	FILE *out;
 	struct report_output *output;
 	int signal_fd;
-	bool wants_dump, was_signalled;
+	bool was_root, has_probes, wants_dump, was_signalled;
 	uint64_t landmark_id; /* the last that was reported */
 };
 
@@ -179,6 +181,9 @@ static int start_helpers(struct session *session, const struct process *root, st
 	const struct options *options = session->options;
 	struct invoker invoker = invoker__find();
 	struct supervisor_opts opts = {
+		.probe_use = options->wants_no_probes ? PROBES_UNWANTED
+	                     : options->is_exact      ? PROBES_NEEDED
+	                                              : PROBES_IF_POSSIBLE,
 		.kernel = {options->newest_link, options->max_blocks, 2 * MOST_TRACEES,
 	                   options->is_exact},
 		.only_pid = root->pid,
@@ -210,6 +215,39 @@ static int open_target(const struct session *session, struct process **root, str
 	return err;
 }
 
+/* One line. Where sudo would not help, it gives the kernel's reason instead. */
+static void announce_no_probes(const struct session *session, const struct error *reason)
+{
+	const struct options *options = session->options;
+	g_autofree char *target = options->command ? g_strdup("-- COMMAND")
+	                                           : g_strdup_printf("-p %d", options->pid),
+			*what = text__printable(reason->what);
+
+	if (!session->was_root)
+		report_output__tell(
+			session->output,
+			g_strdup_printf("memtrace: reading from outside, without probes. `%s %s` "
+		                        "would add the line that allocates.\n",
+		                        program__with_sudo(), target));
+	else
+		report_output__tell(
+			session->output,
+			g_strdup_printf("memtrace: reading from outside, without probes (%s). They "
+		                        "would add the line that allocates; `memtrace doctor` says "
+		                        "how to get them.\n",
+		                        what));
+}
+
+static int await_supervisor(struct session *session, struct error *error)
+{
+	int err = supervisor_client__await(session->supervisor, error);
+
+	session->has_probes = supervisor_client__has_probes(session->supervisor);
+	if (!err && !session->has_probes && !session->options->wants_no_probes)
+		announce_no_probes(session, error);
+	return err;
+}
+
 static int prepare(struct session *session, struct error *error)
 {
 	const struct options *options = session->options;
@@ -229,7 +267,7 @@ static int prepare(struct session *session, struct error *error)
 		                                                 .warm_up_s = options->warm_up_s});
 	}
 	process__free(root);
-	err = err ?: supervisor_client__await(session->supervisor, error);
+	err = err ?: await_supervisor(session, error);
 	return err
 	               ?: options->recording
 	                  ? recorder__open(&session->recorder, options->recording, error)
@@ -246,10 +284,13 @@ static int run(struct session *session)
 
 	session->run = (struct run){
 		clock_s(CLOCK_REALTIME), 0, options->is_exact,
-		link_kind_names[supervisor_client__link_kind(session->supervisor)], NULL};
+		session->has_probes
+			? link_kind_names[supervisor_client__link_kind(session->supervisor)]
+			: "none",
+		NULL};
 	job__start(session->job, session->supervisor);
 	if (options->command)
-		command__release(&session->command, session->job);
+		command__release(&session->command, session->job, session->has_probes);
 	ending = trace(session);
 	has_failed = has_lost_supervisor(session);
 	if (has_failed) {
@@ -282,7 +323,7 @@ static void see_command_out(struct session *session)
 
 int attach__run(const struct options *options)
 {
-	struct session session = {.options = options};
+	struct session session = {.options = options, .was_root = !geteuid()};
 	struct error error;
 	int err = options->command ? command__fork(&session.command, options->command, &error) : 0,
 	    status = STATUS_DONE;
@@ -292,7 +333,7 @@ int attach__run(const struct options *options)
 	if (err) {
 		error__print(&error);
 		status = options->command ? STATUS_CANNOT_TRACE : STATUS_FAILED;
-	} else if (!options->command || command__exec(&session.command)) {
+	} else if (!options->command || command__exec(&session.command, session.has_probes)) {
 		status = run(&session);
 	} else {
 		g_clear_pointer(&session.recorder.writer, writer__discard);

@@ -1,8 +1,8 @@
 #include "cli/command.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "cli/invoker.h"
@@ -15,6 +15,13 @@
 #define LOADING_LOOKS 10000
 #define LOOK_US       200
 
+/* The socket closes by itself at the exec, so a byte on it tells that there was none. */
+static G_GNUC_NORETURN void give_up(int gate_fd, int status)
+{
+	send(gate_fd, "", 1, MSG_NOSIGNAL);
+	_exit(status);
+}
+
 static void run_child(int gate_fd, char **argv)
 {
 	struct error error;
@@ -26,20 +33,23 @@ static void run_child(int gate_fd, char **argv)
 		error__set(&error, errno, "Run memtrace through sudo, or unset SUDO_UID.",
 		           "cannot become the user behind sudo: %s", g_strerror(errno));
 		error__print(&error);
-		_exit(STATUS_CANNOT_TRACE);
+		give_up(gate_fd, STATUS_CANNOT_TRACE);
 	}
 	execvp(argv[0], argv);
-	error__set(&error, errno, "Give its full path: sudo has a PATH of its own.",
+	error__set(&error, errno,
+	           g_getenv("SUDO_UID")
+	                   ? "Give its full path: sudo has a PATH of its own."
+	                   : "Check its name and its permissions, or give its full path.",
 	           "cannot run %s: %s", argv[0], g_strerror(errno));
 	go = errno == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN;
 	error__print(&error);
-	_exit(go);
+	give_up(gate_fd, go);
 }
 
 int command__fork(struct command *command, char **argv, struct error *error)
 {
 	int gate[2];
-	pid_t pid = pipe2(gate, O_CLOEXEC) ? -1 : fork();
+	pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) ? -1 : fork();
 
 	if (pid < 0)
 		return error__set(error, errno, "Check the limits on processes and open files.",
@@ -65,9 +75,12 @@ static bool await(struct command *command, int flags)
 	return !command->has_ended;
 }
 
-bool command__exec(struct command *command)
+bool command__exec(struct command *command, bool has_probes)
 {
-	if (write(command->gate_fd, "", 1) == 1 && await(command, WUNTRACED))
+	char failure;
+
+	if (send(command->gate_fd, "", 1, MSG_NOSIGNAL) == 1 &&
+	    (has_probes ? await(command, WUNTRACED) : !read(command->gate_fd, &failure, 1)))
 		return true;
 	command__wait(command);
 	return false;
@@ -86,7 +99,7 @@ static bool has_stopped(const struct command *command)
 	return false;
 }
 
-void command__release(struct command *command, struct job *job)
+static void probe_libraries(const struct command *command, struct job *job)
 {
 	bool will_stop;
 
@@ -98,6 +111,14 @@ void command__release(struct command *command, struct job *job)
 	job__awaits_libraries(job, false);
 	/* In case it has stopped since the last look. */
 	kill(command->pid, SIGCONT);
+}
+
+void command__release(struct command *command, struct job *job, bool has_probes)
+{
+	if (has_probes)
+		probe_libraries(command, job);
+	else
+		job__awaits_libraries(job, false);
 	close_fd(&command->gate_fd);
 	command->gate_fd = -1;
 }

@@ -84,13 +84,18 @@ void limit__apply_cgroup(const char *folder, int64_t swap_free_bytes, struct lim
 	}
 }
 
+char *limit__cgroup_folder(const struct process *process)
+{
+	g_autofree char *mountinfo = file__read(AT_FDCWD, "/proc/self/mountinfo");
+	g_autofree char *cgroups = file__read(process->proc_fd, "cgroup");
+
+	return cgroups && mountinfo ? cgroup__memory_folder(cgroups, mountinfo) : NULL;
+}
+
 struct limit limit__read(const struct process *process, struct charges *charges)
 {
 	g_autofree char *meminfo = file__read(AT_FDCWD, "/proc/meminfo");
-	g_autofree char *mountinfo = file__read(AT_FDCWD, "/proc/self/mountinfo");
-	g_autofree char *cgroups = file__read(process->proc_fd, "cgroup");
-	g_autofree char *folder =
-		cgroups && mountinfo ? cgroup__memory_folder(cgroups, mountinfo) : NULL;
+	g_autofree char *folder = limit__cgroup_folder(process);
 	int64_t swap_free_bytes = file__number(meminfo, "SwapFree");
 	struct limit nearest = {
 		.bytes = file__number(meminfo, "MemTotal") + file__number(meminfo, "SwapTotal"),

@@ -10,3 +10,5 @@ struct limit limit__read(const struct process *process, struct charges *charges)
 /* Lowers nearest to the limit of that cgroup or of an ancestor, if there is less room under it. */
 void limit__apply_cgroup(const char *folder, int64_t swap_free_bytes, struct limit *nearest,
                          struct charges *charges);
+/* The folder of its memory cgroup, or NULL. The caller frees it. */
+char *limit__cgroup_folder(const struct process *process);

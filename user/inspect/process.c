@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
 #include "base/priority.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "inspect/job_files.h"
 
@@ -20,6 +22,16 @@ enum {
 	STAT_START_BRK = 47,
 	STAT_EXIT_STATUS = 52,
 };
+
+/* From Linux 6.15, a pidfd keeps the status of a process that has been reaped. */
+struct pidfd_report {
+	uint64_t mask, cgroup;
+	uint32_t ids[11];
+	int32_t status;
+};
+
+#define PIDFD_GET_REPORT _IOWR(0xff, 11, struct pidfd_report)
+#define PIDFD_HAS_STATUS 8
 
 static const char *stat_field(const char *stat, int number)
 {
@@ -81,7 +93,7 @@ void process__follow_threads(struct process *process)
 static int explain_open_failure(pid_t pid, int code, struct error *error)
 {
 	if (code == EACCES || code == EPERM)
-		return error__set(error, code, REMEDY_PRIVILEGES,
+		return error__set(error, code, program__privileges_remedy(),
 		                  "cannot read the memory of process %d: permission denied", pid);
 	if (code == ENOENT || code == ESRCH)
 		return error__set(error, ESRCH,
@@ -135,13 +147,14 @@ static int open_files(struct process *process, struct error *error)
 	 */
 	process->mem_fd = openat(process->proc_fd, "mem", O_RDONLY | O_CLOEXEC);
 	mem_errno = errno;
+	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
 	err = read_identity(process, error);
 	if (err)
 		return err;
-	if (process->mem_fd < 0)
+	if (process->mem_fd < 0 &&
+	    (!process__is_sealed(process) || (mem_errno != EACCES && mem_errno != EPERM)))
 		return explain_open_failure(process->pid, mem_errno, error);
-	process->owner = fstat(process->mem_fd, &status) ? 0 : status.st_uid;
-	process->pagemap_fd = openat(process->proc_fd, "pagemap", O_RDONLY | O_CLOEXEC);
+	process->owner = fstatat(process->proc_fd, "mem", &status, 0) ? 0 : status.st_uid;
 	process->root_fd = openat(process->proc_fd, "root", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	process->mounts_fd = openat(process->proc_fd, "ns/mnt", O_RDONLY | O_CLOEXEC);
 	process->cwd_fd = openat(process->proc_fd, "cwd", O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -206,12 +219,13 @@ void process__free(struct process *process)
 
 bool process__is_current(const struct process *process)
 {
-	char byte;
+	int fd = process->mem_fd >= 0 ? process->mem_fd : process->pagemap_fd;
+	uint64_t word;
 
-	if (process->mem_fd < 0)
+	if (fd < 0)
 		return process__is_alive(process);
 	/* An address space that is gone reads as empty; an unmapped address is an error. */
-	return pread(process->mem_fd, &byte, 1, 0) != 0;
+	return pread(fd, &word, sizeof(word), 0) != 0;
 }
 
 bool process__is_alive(const struct process *process)
@@ -231,6 +245,15 @@ int process__exit_status(pid_t pid, uint64_t started_ticks)
 	    stat_number(stat, STAT_START_TIME) != started_ticks)
 		return -1;
 	return (int)stat_number(stat, STAT_EXIT_STATUS);
+}
+
+int process__reaped_status(int pidfd)
+{
+	struct pidfd_report report = {.mask = PIDFD_HAS_STATUS};
+
+	return !ioctl(pidfd, PIDFD_GET_REPORT, &report) && report.mask & PIDFD_HAS_STATUS
+	               ? report.status
+	               : -1;
 }
 
 uint64_t process__started_ticks(pid_t pid)

@@ -42,7 +42,7 @@ struct process {
 	/* These stay bound to the process, and the last two to its address space. */
 	int proc_fd;
 	int statm_fd;
-	int mem_fd; /* -1 if it is another user's, and can only be counted */
+	int mem_fd; /* -1 if it is sealed, or another user's and can only be counted */
 	int pagemap_fd;
 	struct file_source *source; /* NULL: this process opens its files, and has the next four */
 	struct credentials credentials;
@@ -73,8 +73,17 @@ static inline bool process__is_32_bit(const struct process *process)
 	return process->start_stack <= UINT32_MAX;
 }
 
-/* As wait() gives it, while its parent has yet to reap it; otherwise -1. It takes privileges. */
+/* Whether all of /proc may be read but its memory, as under Yama. */
+static inline bool process__is_sealed(const struct process *process)
+{
+	return process->mem_fd < 0 && process->pagemap_fd >= 0;
+}
+
+/* As wait() gives it, while its parent has yet to reap it; otherwise -1. Another user's takes
+ * privileges. */
 int process__exit_status(pid_t pid, uint64_t started_ticks);
+/* The same after that, where the kernel keeps it with a pidfd. */
+int process__reaped_status(int pidfd);
 /* Returns 0 if there is no such process. */
 uint64_t process__started_ticks(pid_t pid);
 

@@ -17,6 +17,9 @@
 #define MAX_MOUNTS 32
 #define MAX_DEPTH  16
 #define MAX_FILES  100000
+/* A larger region is sampled. */
+#define PAGES_AT_ONCE 512
+#define MOST_READS    64
 
 static uint64_t device_of(const struct stat *status)
 {
@@ -116,34 +119,97 @@ static void *key_in(const GArray *mounts, const struct file_size *file)
 	               : NULL;
 }
 
-static void add_files(struct tmpfs_use *use, const GArray *mounts, const GArray *files)
-{
-	array_for_each (struct file_size, file, files) {
-		void *key = key_in(mounts, file);
+/* What is seen of a file is its bytes, with this bit if they are all of them. */
+#define IS_WHOLE 1
 
-		if (!key || g_hash_table_size(use->seen) >= MAX_FILES ||
-		    !g_hash_table_add(use->seen, key))
+static bool is_settled(const struct tmpfs_use *use, void *key)
+{
+	return GPOINTER_TO_SIZE(g_hash_table_lookup(use->seen, key)) & IS_WHOLE;
+}
+
+/* Of several processes' views of one file, the largest counts. */
+static void add_file(struct tmpfs_use *use, const GArray *mounts, struct file_size file,
+                     bool is_whole)
+{
+	void *key = key_in(mounts, &file);
+	int64_t known = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(use->seen, key)),
+		more = MAX(file.bytes - known, 0) & ~(int64_t)IS_WHOLE;
+
+	if (!key || known & IS_WHOLE || g_hash_table_size(use->seen) >= MAX_FILES)
+		return;
+	g_hash_table_insert(use->seen, key, GSIZE_TO_POINTER((known + more) | is_whole));
+	use->bytes += more;
+	use->mounted_bytes += file.device_minor != hidden_device() ? more : 0;
+}
+
+/* The pages of the region that the process has touched. They are the least that its file takes. */
+static int64_t touched_bytes(const struct process *process, const struct region *region)
+{
+	uint64_t entries[PAGES_AT_ONCE], pages = (region->end - region->start) / PAGE_BYTES,
+					 stride = MAX(pages / MOST_READS, PAGES_AT_ONCE), seen = 0,
+					 present = 0;
+
+	for (uint64_t first = 0; first < pages; first += stride) {
+		size_t count = MIN(pages - first, PAGES_AT_ONCE);
+
+		maps__read_pages(process, region->start + first * PAGE_BYTES, entries, count);
+		for (size_t i = 0; i < count; i++)
+			present += !!(entries[i] & (PAGEMAP_PRESENT | PAGEMAP_SWAPPED));
+		seen += count;
+	}
+	return seen ? (int64_t)((double)present / (double)seen * (double)pages * PAGE_BYTES) : 0;
+}
+
+/* Following map_files takes privileges. Without them a file is found by its name, if it has one. */
+static struct file_size size_from_outside(const struct process *process,
+                                          const struct region *region)
+{
+	g_autofree char *path = g_strconcat("root", region->name, NULL);
+	struct file_size file =
+		g_str_has_suffix(path, " (deleted)") || *region->name != '/'
+			? (struct file_size){0}
+			: job_files__size(process->proc_fd, path, AT_SYMLINK_NOFOLLOW);
+
+	if (file.inode == region->inode && file.device_minor == region->device)
+		return file;
+	return (struct file_size){region->device, region->inode,
+	                          region->shared ? touched_bytes(process, region) : 0};
+}
+
+static void add_mapped(struct tmpfs_use *use, const GArray *mounts, const struct process *process,
+                       const struct maps *maps)
+{
+	g_autoptr(GPtrArray) regions = g_ptr_array_new();
+	g_autoptr(GString) ranges = g_string_new(NULL);
+	g_autoptr(GArray) files = NULL;
+
+	array_for_each (struct region, region, maps->regions) {
+		if (!tmpfs__holds(mounts, region->device) ||
+		    is_settled(use, file_key(region->device, region->inode)))
 			continue;
-		use->bytes += file->bytes;
-		use->mounted_bytes += file->device_minor != hidden_device() ? file->bytes : 0;
+		g_string_append_printf(ranges, "%s ", maps__range(region).text);
+		g_ptr_array_add(regions, region);
+	}
+	if (!regions->len)
+		return;
+	files = read_sizes(process, JOB_FILE_MAPPED_SIZES, ranges->str);
+	for (size_t i = 0; i < MIN(files->len, regions->len); i++) {
+		struct file_size file = g_array_index(files, struct file_size, i);
+
+		add_file(use, mounts,
+		         file.inode ? file : size_from_outside(process, regions->pdata[i]),
+		         file.inode);
 	}
 }
 
 int tmpfs__add_process(struct tmpfs_use *use, const GArray *mounts, const struct process *process,
                        const struct maps *maps)
 {
-	g_autoptr(GArray) opened = read_sizes(process, JOB_FILE_OPEN_SIZES, ""), mapped = NULL;
-	g_autoptr(GString) ranges = g_string_new(NULL);
+	g_autoptr(GArray) opened = read_sizes(process, JOB_FILE_OPEN_SIZES, "");
 
-	add_files(use, mounts, opened);
-	array_for_each (struct region, region, maps->regions)
-		if (tmpfs__holds(mounts, region->device) &&
-		    !g_hash_table_contains(use->seen, file_key(region->device, region->inode)))
-			g_string_append_printf(ranges, "%s ", maps__range(region).text);
-	if (ranges->len) {
-		mapped = read_sizes(process, JOB_FILE_MAPPED_SIZES, ranges->str);
-		add_files(use, mounts, mapped);
-	}
+	array_for_each (struct file_size, file, opened)
+		add_file(use, mounts, *file, true);
+	add_mapped(use, mounts, process, maps);
 	return (int)opened->len;
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/program.h"
 #include "privileged/slots.h"
 
 /*
@@ -109,7 +110,7 @@ int calibration__run(struct kernel *kernel, struct prices *prices, struct error 
 	maps__free(maps);
 	process__free(process);
 	if (err == -EPERM || err == -EACCES)
-		return error__set(error, -err, REMEDY_PRIVILEGES,
+		return error__set(error, -err, program__privileges_remedy(),
 		                  "cannot set a uprobe: permission denied");
 	if (err)
 		return error__set(error, -err,

@@ -7,29 +7,44 @@
 #include "base/child.h"
 #include "base/file.h"
 #include "inspect/job_files.h"
+#include "privileged/memory_opener.h"
 
 /* For one more process, and the files that are open for a moment. */
 #define RESERVED_FILES 16
 #define HANDLES        3
+/* For an exec to finish, in milliseconds. */
+#define EXEC_TRIES 2000
 
 struct file_server {
 	struct job_scope scope;
 	struct process *first; /* the main process as it was found, or NULL */
 	GPtrArray *processes;
+	int opener_fd;
 };
 
-int file_server__new(const struct job_scope *scope, struct file_server **out)
+/* A command that has just been started may be in an exec, and there is no job without it. */
+static int open_main(pid_t pid, struct process **out)
+{
+	struct error ignored;
+	int err;
+
+	for (int tries = 0;
+	     (err = process__open(pid, out, &ignored)) == -EAGAIN && tries < EXEC_TRIES; tries++)
+		g_usleep(1000);
+	return err;
+}
+
+int file_server__new(const struct job_scope *scope, int opener_fd, struct file_server **out)
 {
 	struct process *first = NULL;
-	struct error ignored;
-	int err = scope->pid ? process__open(scope->pid, &first, &ignored) : 0;
+	int err = scope->pid ? open_main(scope->pid, &first) : 0;
 
 	if (first && first->started_ticks != scope->started_ticks) {
 		process__free(first);
 		return -ESRCH;
 	}
 	if (!err)
-		*out = g_memdup2(&(struct file_server){*scope, first, g_ptr_array_new()},
+		*out = g_memdup2(&(struct file_server){*scope, first, g_ptr_array_new(), opener_fd},
 		                 sizeof(**out));
 	return err;
 }
@@ -106,14 +121,25 @@ static void share_handles(const struct file_server *server, struct process *proc
 	}
 }
 
+static void unseal(const struct file_server *server, struct process *process)
+{
+	int fd = memory_opener__open(server->opener_fd, process->pid);
+
+	/* While the address space that was opened lasts, the pid names no other. */
+	if (process__is_current(process))
+		process->mem_fd = fd;
+	else
+		close_fd(&fd);
+}
+
 int file_server__open(struct file_server *server, pid_t pid, bool is_member, uint32_t generation,
                       struct process **out)
 {
 	struct process *process = NULL;
 	struct error ignored;
-	int err = pid == server->scope.front_pid && server->first
-	                  ? -EPERM
-	                  : process__open(pid, &process, &ignored);
+	int err = pid == server->scope.front_pid && server->first ? -EPERM
+	          : pid == server->scope.pid                      ? open_main(pid, &process)
+	                                     : process__open(pid, &process, &ignored);
 
 	if (!process)
 		return err;
@@ -125,6 +151,8 @@ int file_server__open(struct file_server *server, pid_t pid, bool is_member, uin
 		process__free(process);
 		return err;
 	}
+	if (process__is_sealed(process))
+		unseal(server, process);
 	process->generation = generation ?: process->generation;
 	share_handles(server, process);
 	g_ptr_array_add(server->processes, process);
@@ -135,22 +163,28 @@ int file_server__open(struct file_server *server, pid_t pid, bool is_member, uin
 void file_server__send(struct file_server *server, struct process *process, int channel_fd)
 {
 	bool may_inspect = file_server__may_inspect(server, process);
+	int fds[] = {process->proc_fd, process->statm_fd, process->mem_fd, process->pagemap_fd};
 	struct process sent = {0};
+	struct message message = {.data = &sent, .bytes = sizeof(sent)};
 
 	memcpy(&sent, process, offsetof(struct process, proc_fd));
 	/* Its addresses are secret, but not whether they have 64 bits. */
 	if (!may_inspect && !process__is_32_bit(process))
 		sent.start_stack = sent.start_brk = UINT64_MAX;
-	channel__send(channel_fd,
-	              &(struct message){0,
-	                                &sent,
-	                                sizeof(sent),
-	                                {process->proc_fd, process->statm_fd, process->mem_fd,
-	                                 process->pagemap_fd},
-	                                may_inspect ? 3 + (process->pagemap_fd >= 0) : 2});
+	for (size_t i = 0; i < (may_inspect ? G_N_ELEMENTS(fds) : 2); i++) {
+		if (fds[i] < 0)
+			continue;
+		message.fds[message.fd_count++] = fds[i];
+		message.kind |= 1 << i;
+	}
+	channel__send(channel_fd, &message);
 	close_fd(&process->statm_fd);
+	process->statm_fd = -1;
+	/* One of the two tells whether the address space is still there. */
+	if (process__is_sealed(process))
+		return;
 	close_fd(&process->pagemap_fd);
-	process->statm_fd = process->pagemap_fd = -1;
+	process->pagemap_fd = -1;
 }
 
 void file_server__close(struct file_server *server, struct process *process)

@@ -15,8 +15,8 @@ struct job_scope {
 	pid_t front_pid; /* memtrace may have been started from the shell that it traces */
 };
 
-/* Returns a negative errno if the main process is gone. */
-int file_server__new(const struct job_scope *scope, struct file_server **out);
+/* Returns a negative errno if the main process is gone. opener_fd is a memory_opener's, or -1. */
+int file_server__new(const struct job_scope *scope, int opener_fd, struct file_server **out);
 /* The job's user. */
 const struct credentials *file_server__user(const struct file_server *server);
 

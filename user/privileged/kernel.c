@@ -3,6 +3,7 @@
 #include <bpf/bpf.h>
 #include <stdio.h>
 
+#include "base/program.h"
 #include "privileged/slots.h"
 #include "probes.skel.h"
 
@@ -46,8 +47,7 @@ static int on_event(void *context, void *data, size_t bytes)
 static int explain_load_failure(int code, struct error *error)
 {
 	if (code == EPERM)
-		return error__set(error, code,
-		                  REMEDY_PRIVILEGES " Kernel lockdown forbids tracing too.",
+		return error__set(error, code, program__privileges_remedy(),
 		                  "cannot load BPF programs: operation not permitted");
 	return error__set(error, code,
 	                  "memtrace needs Linux 5.15 or later with CONFIG_BPF_EVENTS and "

@@ -7,6 +7,7 @@
 
 #include "base/child.h"
 #include "base/priority.h"
+#include "privileged/exit_watch.h"
 #include "privileged/job_links.h"
 #include "privileged/slots.h"
 #include "privileged/tables.h"
@@ -22,10 +23,12 @@ struct prober {
 	int open_error;
 	_Atomic uid_t reader_uid;
 	struct job_links *links;
+	struct exit_watch *exits; /* from the first claim without the kernel */
 	/* By index in the mirror. */
 	struct claim {
 		uint32_t generation; /* 0 if it is free */
 		int slot;
+		const struct process *process;
 	} claims[MOST_TRACEES];
 };
 
@@ -61,7 +64,7 @@ static int greet(struct prober *prober, struct call *call)
 {
 	g_autoptr(GByteArray) bytes = g_byte_array_new();
 	const struct credentials *user;
-	struct hello hello = {.prices = prober->opts.prices};
+	struct hello hello = {.prices = prober->opts.prices, .has_probes = prober->opts.kernel};
 
 	(void)call;
 	if (!prober->opts.scope.pid)
@@ -94,7 +97,8 @@ static int open_process(struct prober *prober, struct call *call)
 	if (member.job && member.job != prober->opts.job && member.slot < MAX_PROCESSES)
 		return -EPERM;
 	err = file_server__open(prober->server, pid, member.job && member.job == prober->opts.job,
-	                        kernel ? slots__new_generation(kernel__slots(kernel)) : 0,
+	                        kernel ? slots__new_generation(kernel__slots(kernel))
+	                               : ++prober->opts.last_generation,
 	                        &process);
 	if (err)
 		return err;
@@ -113,13 +117,16 @@ static int close_process(struct prober *prober, struct call *call)
 {
 	const struct kernel *kernel = prober->opts.kernel;
 
-	if (call->claim) {
+	if (call->claim && !kernel) {
+		exit_watch__remove(prober->exits, call->process);
+	} else if (call->claim) {
 		if (tables__member(kernel, call->process->pid).slot == (uint32_t)call->claim->slot)
 			tables__remove_member(kernel, call->process->pid);
 		job_links__close_slot(prober->links, call->claim->slot);
 		tables__release_slot(kernel, call->claim->slot);
-		call->claim->generation = 0;
 	}
+	if (call->claim)
+		call->claim->generation = 0;
 	file_server__close(prober->server, call->process);
 	return 0;
 }
@@ -179,9 +186,25 @@ static void mirror_slot(const struct prober *prober, const struct claim *claim)
 	size_t first = offsetof(struct probe_process, layout),
 	       end = offsetof(struct probe_process, usage) +
 	             function_count * sizeof(struct probe_usage);
+	struct probe_process *copy = &prober->opts.mirror->slots[claim - prober->claims];
 
-	memcpy((char *)&prober->opts.mirror->slots[claim - prober->claims] + first,
-	       (const char *)slot_of(prober, claim) + first, end - first);
+	if (prober->opts.kernel)
+		memcpy((char *)copy + first, (const char *)slot_of(prober, claim) + first,
+		       end - first);
+	else
+		copy->fate = exit_watch__fate(prober->exits, claim->process);
+}
+
+/* The place in the mirror stays empty, but for the process's fate. */
+static int claim_without_slot(struct prober *prober, struct claim *claim,
+                              const struct process *process)
+{
+	prober->exits = prober->exits ?: exit_watch__new(prober->opts.scope.pid);
+	exit_watch__add(prober->exits, process);
+	*claim = (struct claim){.generation = process->generation, .process = process};
+	prober->opts.mirror->slots[claim - prober->claims].layout = 0;
+	mirror_slot(prober, claim);
+	return (int)(claim - prober->claims);
 }
 
 static int claim_slot(struct prober *prober, struct call *call)
@@ -190,6 +213,8 @@ static int claim_slot(struct prober *prober, struct call *call)
 
 	if (call->claim || !file_server__may_inspect(prober->server, call->process))
 		return -EPERM;
+	if (claim && !prober->opts.kernel)
+		return claim_without_slot(prober, claim, call->process);
 	if (claim)
 		claim->slot = slots__claim(
 			kernel__slots(prober->opts.kernel), call->process, prober->opts.job,
@@ -225,7 +250,9 @@ static int renew(struct prober *prober, struct call *call)
 	struct renewal renewal = job_links__renew(prober->links);
 	int64_t most = prober->opts.most_entries;
 
-	if (most)
+	if (prober->exits)
+		exit_watch__update(prober->exits);
+	if (most && prober->opts.kernel)
 		share_room(prober, call->number > 0 ? MIN(call->number, most) : most);
 	for (const struct claim *claim = prober->claims; claim < prober->claims + MOST_TRACEES;
 	     claim++)
@@ -263,7 +290,10 @@ static int close_link(struct prober *prober, struct call *call)
 
 static int note_new_code(struct prober *prober, struct call *call)
 {
-	__sync_fetch_and_add(&slot_of(prober, call->claim)->layout, 1);
+	if (prober->opts.kernel)
+		__sync_fetch_and_add(&slot_of(prober, call->claim)->layout, 1);
+	else
+		prober->opts.mirror->slots[call->claim - prober->claims].layout++;
 	mirror_slot(prober, call->claim);
 	return 0;
 }
@@ -341,7 +371,10 @@ static int purge(struct prober *prober, struct call *call)
 enum need {
 	NEEDS_KERNEL = 1,
 	NEEDS_PROCESS = 2,
-	NEEDS_SLOT = 4,
+	NEEDS_CLAIM = 4,
+	NEEDS_SLOT = NEEDS_KERNEL | NEEDS_CLAIM,
+	NEEDS_GPUS = 8,
+	NEEDS_MIRROR = 16,
 };
 
 static const struct handler {
@@ -352,12 +385,12 @@ static const struct handler {
 	[REQUEST_OPEN_PROCESS] = {open_process, 0},
 	[REQUEST_OPEN_FILE] = {open_file, NEEDS_PROCESS},
 	[REQUEST_RAISE_PRIORITY] = {raise_priority, 0},
-	[REQUEST_READ_GPUS] = {read_gpus, NEEDS_KERNEL},
+	[REQUEST_READ_GPUS] = {read_gpus, NEEDS_GPUS},
 	[REQUEST_LIST_MEMBERS] = {list_members, NEEDS_KERNEL},
-	[REQUEST_CLAIM_SLOT] = {claim_slot, NEEDS_KERNEL | NEEDS_PROCESS},
-	[REQUEST_RENEW] = {renew, NEEDS_KERNEL},
+	[REQUEST_CLAIM_SLOT] = {claim_slot, NEEDS_MIRROR | NEEDS_PROCESS},
+	[REQUEST_RENEW] = {renew, NEEDS_MIRROR},
 	[REQUEST_LINK] = {open_link, NEEDS_SLOT},
-	[REQUEST_NOTE_NEW_CODE] = {note_new_code, NEEDS_SLOT},
+	[REQUEST_NOTE_NEW_CODE] = {note_new_code, NEEDS_CLAIM},
 	[REQUEST_READ_TABLE] = {read_table, NEEDS_KERNEL},
 	[REQUEST_CLOSE_PROCESS] = {close_process, NEEDS_PROCESS},
 	[REQUEST_UNLINK] = {close_link, NEEDS_SLOT},
@@ -382,7 +415,8 @@ static int dispatch(struct prober *prober, const struct message *message,
 	call.process = file_server__find(prober->server, request->generation);
 	call.claim = call.process ? claim_of(prober, request->generation) : NULL;
 	has = (prober->opts.kernel ? NEEDS_KERNEL : 0) | (call.process ? NEEDS_PROCESS : 0) |
-	      (call.claim ? NEEDS_SLOT : 0);
+	      (call.claim ? NEEDS_CLAIM : 0) | (prober->opts.gpus ? NEEDS_GPUS : 0) |
+	      (prober->opts.mirror ? NEEDS_MIRROR : 0);
 	return handler->needs & ~has ? -EINVAL : handler->handle(prober, &call);
 }
 
@@ -420,7 +454,7 @@ static G_GNUC_NORETURN void end(void *context)
 void prober__run(const struct prober_opts *opts)
 {
 	g_autofree char *front_status = g_strdup_printf("/proc/%d/status", opts->scope.front_pid);
-	int own_fds[] = {opts->channel_fd, opts->lifeline_fd, opts->reader_pidfd,
+	int own_fds[] = {opts->channel_fd, opts->lifeline_fd, opts->reader_pidfd, opts->opener_fd,
 	                 opts->gpus ? opts->gpus->request_fd : -1};
 	GArray *fds = g_array_append_vals(array_of(int), own_fds, G_N_ELEMENTS(own_fds));
 	struct prober prober = {.opts = *opts};
@@ -437,7 +471,7 @@ void prober__run(const struct prober_opts *opts)
 		.end = end,
 		.context = &prober,
 	});
-	prober.open_error = file_server__new(&opts->scope, &prober.server);
+	prober.open_error = file_server__new(&opts->scope, opts->opener_fd, &prober.server);
 	serve(&prober);
 	job_links__finish(prober.links);
 	end(&prober);

@@ -10,13 +10,15 @@
 
 struct prober_opts {
 	struct job_scope scope;
-	/* Without the kernel it only opens files, and the fields up to gpus do not matter. */
+	int opener_fd; /* a memory_opener's, or -1 */
+	/* Without the kernel it sets no probes, and watches for exits from outside. */
 	struct kernel *kernel;
 	uint32_t job;
 	struct prices prices;
 	bool is_exact;
-	int64_t most_entries; /* of the job in the kernel's tables; 0: any */
-	struct gpu_monitor *gpus;
+	int64_t most_entries;     /* of the job in the kernel's tables; 0: any */
+	struct gpu_monitor *gpus; /* or NULL */
+	uint32_t last_generation; /* without the kernel, its processes' come after this */
 
 	struct mirror *mirror;
 	int channel_fd;

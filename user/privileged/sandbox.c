@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/child.h"
+#include "inspect/yama.h"
 #include "privileged/confinement.h"
 
 #define MOST_REPLY_BYTES (64 << 20)
@@ -84,8 +85,9 @@ int sandbox__start(struct prober_opts prober, reader_fn read, struct sandbox san
 
 struct prober_client *sandbox__start_lookup(struct sandbox_handle *handle)
 {
-	int client_fd = -1, err = start(&(struct prober_opts){.scope.front_pid = getpid()}, NULL,
-	                                (struct sandbox){0}, handle, &client_fd);
+	int client_fd = -1,
+	    err = start(&(struct prober_opts){.scope.front_pid = getpid(), .opener_fd = -1}, NULL,
+	                (struct sandbox){0}, handle, &client_fd);
 
 	if (!err)
 		return prober_client__new(client_fd, NULL);
@@ -138,10 +140,11 @@ static const struct message *await_reply(struct channel *channel, double most_s)
 	return message;
 }
 
-int sandbox__inspect(const struct process *process, inspect_fn inspect, const void *context,
-                     double most_s, GBytes **reply, struct error *error)
+static int inspect_in_reader(const struct process *process, inspect_fn inspect, const void *context,
+                             double most_s, GBytes **reply, struct error *error)
 {
-	struct prober_opts prober = {.scope = {process->pid, process->started_ticks, 0, getpid()}};
+	struct prober_opts prober = {.scope = {process->pid, process->started_ticks, 0, getpid()},
+	                             .opener_fd = -1};
 	int sockets[2] = {-1, -1},
 	    err = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) ? -errno : 0;
 	struct channel channel = {.fd = sockets[0], .most_bytes = MOST_REPLY_BYTES};
@@ -171,4 +174,14 @@ int sandbox__inspect(const struct process *process, inspect_fn inspect, const vo
 	channel__clear(&channel);
 	sandbox__stop(&handle);
 	return err;
+}
+
+int sandbox__inspect(const struct process *process, inspect_fn inspect, const void *context,
+                     double most_s, GBytes **reply, struct error *error)
+{
+	if (process__is_sealed(process))
+		return error__set(error, EACCES, yama__remedy(),
+		                  "cannot read the memory of process %d: permission denied",
+		                  process->pid);
+	return inspect_in_reader(process, inspect, context, most_s, reply, error);
 }

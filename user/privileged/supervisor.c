@@ -21,6 +21,9 @@
 #define LONE_BACKLOG_BYTES (1 << 20)
 /* For the probers to remove their probes. Perf links take a second for each process. */
 #define SHUTDOWN_S 60.0
+/* Without the kernel, each prober numbers its processes in a range of its own. */
+#define GENERATIONS_PER_PROBER (1 << 20)
+#define GENERATION_RANGES      (INT32_MAX / GENERATIONS_PER_PROBER)
 
 /* One reader and its prober. A job gets a new pair when its reader fails. */
 struct pair {
@@ -35,8 +38,9 @@ struct supervisor {
 	const struct supervisor_opts *opts;
 	struct channel front;
 	pid_t front_pid;
-	int child_fd;
-	struct kernel *kernel;
+	int child_fd, opener_fd;
+	uint32_t started_pairs;
+	struct kernel *kernel; /* NULL without probes */
 	struct prices prices;
 	struct gpu_monitor gpus;
 	GPtrArray *pairs;
@@ -80,8 +84,9 @@ static bool pass_events_on(struct supervisor *supervisor)
 	bool is_drained;
 
 	supervisor->consume_deadline_s = now_s() + CONSUME_SLICE_S;
-	is_drained = !is_backed_up(supervisor) &&
-	             kernel__consume(supervisor->kernel, route_event, supervisor);
+	is_drained = !supervisor->kernel ||
+	             (!is_backed_up(supervisor) &&
+	              kernel__consume(supervisor->kernel, route_event, supervisor));
 	ptr_array_for_each (struct pair, pair, supervisor->pairs) {
 		while (is_drained && pair->catch_ups &&
 		       event_queue__add(&pair->events, &(struct event){.kind = EVENT_CAUGHT_UP}))
@@ -126,12 +131,15 @@ static int start_job(struct supervisor *supervisor, const struct job_order *orde
 {
 	struct prober_opts prober = {
 		.scope = order->scope,
+		.opener_fd = supervisor->opener_fd,
 		.kernel = supervisor->kernel,
 		.job = order->job,
 		.prices = supervisor->prices,
 		.is_exact = supervisor->opts->kernel.is_exact,
 		.most_entries = supervisor->opts->most_entries_per_job,
 		.gpus = &supervisor->gpus,
+		.last_generation =
+			supervisor->started_pairs++ % GENERATION_RANGES * GENERATIONS_PER_PROBER,
 	};
 	struct pair pair = {.job = order->job, .has_prober = true};
 	int sockets[2], err;
@@ -141,7 +149,8 @@ static int start_job(struct supervisor *supervisor, const struct job_order *orde
 		return -EPERM;
 	stop_job(supervisor, order->job);
 	/* At once, so that the agent does not find it a second time. */
-	if (tables__member(supervisor->kernel, order->scope.pid).job != order->job)
+	if (supervisor->kernel &&
+	    tables__member(supervisor->kernel, order->scope.pid).job != order->job)
 		enlist(supervisor, order);
 	prober.scope.front_pid = supervisor->front_pid;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets))
@@ -209,7 +218,7 @@ static void remove_ended_pairs(struct supervisor *supervisor)
 
 		if (!pair->is_stopped || !has_exited(pair->handle.prober_pid))
 			continue;
-		if (pair->has_prober) {
+		if (pair->has_prober && supervisor->kernel) {
 			pair->has_prober = false;
 			release_slots(supervisor, pair);
 			remove_members(supervisor, pair->job);
@@ -224,10 +233,10 @@ static void remove_ended_pairs(struct supervisor *supervisor)
 
 static struct fate fate_of(const struct supervisor *supervisor, const struct job_order *order)
 {
-	const struct slots *slots = kernel__slots(supervisor->kernel);
+	const struct slots *slots = supervisor->kernel ? kernel__slots(supervisor->kernel) : NULL;
 	int status;
 
-	for (int slot = 0; slot < slots__count(slots); slot++)
+	for (int slot = 0; slots && slot < slots__count(slots); slot++)
 		if (slots__owner(slots, slot)->job == order->job &&
 		    slots__owner(slots, slot)->pid == order->scope.pid &&
 		    slots__at(slots, slot)->fate.has_ended)
@@ -260,7 +269,7 @@ static struct supervisor_counts count(const struct supervisor *supervisor)
 	struct supervisor_counts counts = {0};
 	struct rusage reaped = {0};
 
-	for (size_t i = 0; i < TABLES; i++)
+	for (size_t i = 0; supervisor->kernel && i < TABLES; i++)
 		tables__visit(supervisor->kernel, i, count_entry, &counts.entries[i]);
 	getrusage(RUSAGE_CHILDREN, &reaped);
 	counts.cpu_s = (double)(reaped.ru_utime.tv_sec + reaped.ru_stime.tv_sec) +
@@ -290,9 +299,9 @@ static void obey(struct supervisor *supervisor, const struct message *message,
 			message->fd_count ? start_job(supervisor, order, message->fds[0]) : -EMFILE;
 	else if (message->kind == ORDER_STOP)
 		stop_job(supervisor, order->job);
-	else if (message->kind == ORDER_ENLIST && !supervisor->opts->only_pid)
+	else if (message->kind == ORDER_ENLIST && supervisor->kernel && !supervisor->opts->only_pid)
 		enlist(supervisor, order);
-	else if (message->kind == ORDER_FIND_MEMBER)
+	else if (message->kind == ORDER_FIND_MEMBER && supervisor->kernel)
 		reply.member = tables__member(supervisor->kernel, order->scope.pid);
 	else if (message->kind == ORDER_FIND_FATE)
 		reply.fate = fate_of(supervisor, order);
@@ -325,7 +334,7 @@ static void serve(struct supervisor *supervisor)
 	for (bool is_drained = true;; is_drained = pass_events_on(supervisor)) {
 		struct pollfd *fds =
 			(void *)g_array_set_size(polled, 3 + supervisor->pairs->len)->data;
-		bool may_consume = !is_backed_up(supervisor);
+		bool may_consume = supervisor->kernel && !is_backed_up(supervisor);
 
 		fds[0] = (struct pollfd){supervisor->front.fd, POLLIN, 0};
 		fds[1] = (struct pollfd){supervisor->child_fd, POLLIN, 0};
@@ -367,6 +376,20 @@ static void shut_down(const struct supervisor *supervisor)
 		;
 }
 
+static int load_probes(struct supervisor *supervisor, struct error *error)
+{
+	const struct supervisor_opts *opts = supervisor->opts;
+	int err;
+
+	if (opts->probe_use == PROBES_UNWANTED)
+		return 0;
+	err = kernel__load(&opts->kernel, &supervisor->kernel, error)
+	              ?: calibration__run(supervisor->kernel, &supervisor->prices, error);
+	if (err)
+		g_clear_pointer(&supervisor->kernel, kernel__free);
+	return opts->probe_use == PROBES_NEEDED ? err : 0;
+}
+
 static int start(struct supervisor *supervisor, struct error *error)
 {
 	const struct supervisor_opts *opts = supervisor->opts;
@@ -376,8 +399,7 @@ static int start(struct supervisor *supervisor, struct error *error)
 	if (err)
 		return error__set(error, -err, REMEDY_LIMITS, "cannot start a process: %s",
 		                  g_strerror(-err));
-	err = kernel__load(&opts->kernel, &supervisor->kernel, error)
-	              ?: calibration__run(supervisor->kernel, &supervisor->prices, error);
+	err = load_probes(supervisor, error);
 	if (err)
 		return err;
 	/* Their threads must be gone before anything is forked. */
@@ -386,7 +408,7 @@ static int start(struct supervisor *supervisor, struct error *error)
 	sigaddset(&children, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &children, NULL);
 	supervisor->child_fd = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
-	if (opts->command_started_ticks)
+	if (opts->command_started_ticks && supervisor->kernel)
 		tables__enrol(supervisor->kernel, opts->only_pid,
 		              (struct member){opts->command_started_ticks, 0, SLOT_STARTING});
 	g_debug("a hit costs %.2f us, %.2f us if stepped; a return %.2f us",
@@ -395,7 +417,7 @@ static int start(struct supervisor *supervisor, struct error *error)
 	return 0;
 }
 
-void supervisor__run(const struct supervisor_opts *opts, int front_fd)
+void supervisor__run(const struct supervisor_opts *opts, int front_fd, int opener_fd)
 {
 	struct supervisor supervisor = {
 		.opts = opts,
@@ -403,6 +425,7 @@ void supervisor__run(const struct supervisor_opts *opts, int front_fd)
 	                  .most_bytes = sizeof(struct job_order),
 	                  .takes_fds = true},
 		.front_pid = getppid(),
+		.opener_fd = opener_fd,
 		.pairs = g_ptr_array_new_with_free_func(g_free),
 	};
 	struct supervisor_greeting greeting = {0};
@@ -410,9 +433,10 @@ void supervisor__run(const struct supervisor_opts *opts, int front_fd)
 
 	/* Out of reach of what stops or kills the front's process group. */
 	setsid();
-	child__begin("memtrace-super", &front_fd, 1);
+	child__begin("memtrace-super", (int[]){front_fd, opener_fd}, 2);
 	err = start(&supervisor, &greeting.error);
-	greeting.link_kind = err ? 0 : kernel__link_kind(supervisor.kernel);
+	greeting.has_probes = supervisor.kernel;
+	greeting.link_kind = supervisor.kernel ? kernel__link_kind(supervisor.kernel) : 0;
 	channel__send_value(front_fd, err, &greeting);
 	if (!err) {
 		serve(&supervisor);

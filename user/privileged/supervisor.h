@@ -1,12 +1,19 @@
 /*
- * The root process that loads the BPF programs, starts a prober and a reader for each job, and
+ * The process that loads the BPF programs if it may, starts a prober and a reader for each job, and
  * passes the kernel's events on. It never waits for another process, and reads no file of a job.
  */
 #pragma once
 
 #include "privileged/sandbox.h"
 
+enum probe_use {
+	PROBES_NEEDED,
+	PROBES_IF_POSSIBLE,
+	PROBES_UNWANTED,
+};
+
 struct supervisor_opts {
+	enum probe_use probe_use;
 	struct kernel_opts kernel;
 	pid_t only_pid; /* no other job may be asked for; or 0 */
 	/* If not 0, that process is to stop after its exec, and started at this time. */
@@ -33,7 +40,8 @@ struct job_order {
 
 /* Its first message. */
 struct supervisor_greeting {
-	struct error error;
+	struct error error; /* with the result 0: why there are no probes, if they were wanted */
+	bool has_probes;
 	enum link_kind link_kind;
 };
 
@@ -44,5 +52,7 @@ struct supervisor_counts {
 	int64_t proportional_bytes;
 };
 
-/* For a process that has just been forked. It ends when the socket closes. */
-G_GNUC_NORETURN void supervisor__run(const struct supervisor_opts *opts, int front_fd);
+/* For a process that has just been forked. It ends when the socket closes. opener_fd is a
+ * memory_opener's, or -1. */
+G_GNUC_NORETURN void supervisor__run(const struct supervisor_opts *opts, int front_fd,
+                                     int opener_fd);

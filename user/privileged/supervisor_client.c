@@ -5,29 +5,39 @@
 #include <sys/wait.h>
 
 #include "base/child.h"
+#include "base/program.h"
+#include "privileged/memory_opener.h"
 
 struct supervisor_client {
 	pid_t pid;
 	struct channel channel;
 	enum link_kind link_kind;
+	bool has_probes;
+	int opener_fd; /* until it is served; or -1 */
 };
 
 int supervisor_client__start(const struct supervisor_opts *opts, struct supervisor_client **out,
                              struct error *error)
 {
-	int sockets[2];
+	int sockets[2], opener[2] = {-1, -1};
 	pid_t pid;
 
 	child__allow_many_files();
+	/* It is made at its first use, and the supervisor is to send only a pointer. */
+	program__privileges_remedy();
+	if (opts->command_started_ticks)
+		socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, opener);
 	pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) ? -1 : fork();
 	if (pid < 0)
 		return error__set(error, errno, REMEDY_LIMITS, "cannot start a process: %s",
 		                  g_strerror(errno));
 	if (!pid)
-		supervisor__run(opts, sockets[1]);
+		supervisor__run(opts, sockets[1], opener[1]);
 	close(sockets[1]);
+	close_fd(&opener[1]);
 	*out = g_new(struct supervisor_client, 1);
 	**out = (struct supervisor_client){.pid = pid,
+	                                   .opener_fd = opener[0],
 	                                   .channel = {.fd = sockets[0], .most_bytes = UINT16_MAX}};
 	return 0;
 }
@@ -49,6 +59,10 @@ int supervisor_client__await(struct supervisor_client *client, struct error *err
 	/* It is a fork of this process, so its remedy points to the same text here. */
 	*error = greeting->error;
 	client->link_kind = greeting->link_kind;
+	client->has_probes = greeting->has_probes;
+	if (client->opener_fd >= 0)
+		memory_opener__serve(client->opener_fd);
+	client->opener_fd = -1;
 	return message->kind;
 }
 
@@ -62,8 +76,14 @@ void supervisor_client__free(struct supervisor_client *client)
 	if (!client)
 		return;
 	supervisor_client__hang_up(client);
+	close_fd(&client->opener_fd);
 	waitpid(client->pid, NULL, 0);
 	g_free(client);
+}
+
+bool supervisor_client__has_probes(const struct supervisor_client *client)
+{
+	return client->has_probes;
 }
 
 enum link_kind supervisor_client__link_kind(const struct supervisor_client *client)

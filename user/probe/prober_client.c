@@ -138,8 +138,8 @@ int prober_client__open_process(struct prober_client *client, pid_t pid, struct 
 	*out = NULL;
 	if (!sent)
 		return reply->kind;
-	for (size_t i = 0; i < MESSAGE_FDS; i++)
-		fds[i] = message__take_fd(reply, i);
+	for (size_t i = 0, taken = 0; i < MESSAGE_FDS; i++)
+		fds[i] = reply->kind >> i & 1 ? message__take_fd(reply, taken++) : -1;
 	*out = process__adopt(sent, fds, &client->source);
 	if (fds[0] >= 0 &&
 	    !child__is_short_of_files(fds[0], MIN(RESERVED_FILES, (int)sysconf(_SC_OPEN_MAX) / 2)))
@@ -196,6 +196,8 @@ GArray *prober_client__read_table(struct prober_client *client, enum table table
 {
 	GArray *entries = g_array_new(false, false, entries__bytes(table));
 
+	if (!client->hello.has_probes)
+		return entries;
 	if (!client->held[table]) {
 		const struct message *reply = ask(client, REQUEST_READ_TABLE, table);
 

@@ -168,8 +168,20 @@ void probes__refresh(struct probes *probes, struct sites *sites, const struct ma
 	check_crash_risk(probes);
 }
 
+bool probes__are_possible(const struct probes *probes)
+{
+	return prober_client__hello(probes->prober)->has_probes;
+}
+
+function_set probes__found(const struct probes *probes)
+{
+	return probes->found;
+}
+
 function_set probes__available(const struct probes *probes)
 {
+	if (!probes__are_possible(probes))
+		return 0;
 	/* The kernel sets breakpoints only in the memory of a main thread. */
 	if (probes->process->is_headless)
 		return probes->found & functions__with_action(KERNEL_EVENT);
@@ -178,6 +190,8 @@ function_set probes__available(const struct probes *probes)
 
 const char *probes__blind_spot(const struct probes *probes)
 {
+	if (!probes__are_possible(probes) && !process__is_32_bit(probes->process))
+		return NULL;
 	if (probes->process->is_headless)
 		return "Its main thread has exited, and the kernel then sets no probe in it. Its "
 		       "heap has a verdict and a rate, but no stacks.";

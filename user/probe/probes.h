@@ -13,6 +13,10 @@ void probes__free(struct probes *probes);
 
 /* Looks for functions in libraries that have appeared, and checks that probing is still safe. */
 void probes__refresh(struct probes *probes, struct sites *sites, const struct maps *maps);
+/* False where memtrace reads from outside only. Nothing is available then. */
+bool probes__are_possible(const struct probes *probes);
+/* The functions that the process has, and those of them that can be probed. */
+function_set probes__found(const struct probes *probes);
 function_set probes__available(const struct probes *probes);
 /* Why probes are missing, or NULL. */
 const char *probes__blind_spot(const struct probes *probes);

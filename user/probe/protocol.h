@@ -14,7 +14,8 @@
 /* Each carries a struct request. The comments give its number, what follows it, and the reply. */
 enum request_kind {
 	REQUEST_HELLO,        /* -; -; struct hello and its groups */
-	REQUEST_OPEN_PROCESS, /* the pid; -; struct process, and its descriptors */
+	REQUEST_OPEN_PROCESS, /* the pid; -; struct process, and the descriptors that the result has
+	                         bits for */
 	REQUEST_OPEN_FILE,    /* enum job_file; the name; its descriptor */
 	REQUEST_RAISE_PRIORITY,
 	REQUEST_READ_GPUS,     /* the age in ms of a reading that will do */
@@ -46,6 +47,7 @@ struct hello {
 	gid_t gid;
 	struct prices prices;
 	enum trampoline trampoline;
+	bool has_probes; /* otherwise the prober only opens files, and watches for exits */
 };
 
 struct renewal {
@@ -58,6 +60,10 @@ struct lesson {
 	struct rule_key key;
 	struct unwind_rule rule;
 };
+
+/* Without probes, struct fate can have these for its status and for is_oom_victim. */
+#define STATUS_LOST      UINT32_MAX
+#define MAYBE_OOM_VICTIM 2
 
 /* Memory that the prober fills for its reader. It never reads it back. */
 struct mirror {

@@ -1,23 +1,12 @@
 #include "session/deaths.h"
 
-#include <fcntl.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/wait.h>
 
-#include "base/file.h"
+#include "inspect/oom_kills.h"
+#include "probe/protocol.h"
 
 #define MOST_REFUSED_BYTES (1ULL << 53)
-
-/* From Linux 6.15, a pidfd keeps the status of a process that has been reaped. */
-struct pidfd_report {
-	uint64_t mask, cgroup;
-	uint32_t ids[11];
-	int32_t status;
-};
-
-#define PIDFD_GET_REPORT _IOWR(0xff, 11, struct pidfd_report)
-#define PIDFD_HAS_STATUS 8
 
 struct death deaths__of_fate(const struct fate *fate, pid_t pid)
 {
@@ -44,22 +33,29 @@ struct death deaths__of_fate(const struct fate *fate, pid_t pid)
 	return death;
 }
 
-int64_t deaths__count_oom_kills(void)
+struct death deaths__of_outside_fate(struct fate fate, pid_t pid)
 {
-	g_autofree char *counters = file__read(AT_FDCWD, "/proc/vmstat");
+	bool is_lost = fate.status == STATUS_LOST,
+	     is_in_doubt = fate.is_oom_victim == MAYBE_OOM_VICTIM;
+	struct death death;
 
-	return file__number(counters, "oom_kill");
+	if (is_lost)
+		fate.status = fate.is_oom_victim && !is_in_doubt ? SIGKILL : 0;
+	death = deaths__of_fate(&fate, pid);
+	if (is_in_doubt || (is_lost && !fate.is_oom_victim))
+		death.end = END_UNKNOWN;
+	death.is_inferred = !is_in_doubt && (is_lost || fate.status == SIGKILL);
+	return death;
 }
 
 bool deaths__of_missed_end(struct fate fate, pid_t pid, int pidfd, int64_t earlier_oom_kills,
                            struct death *death)
 {
-	struct pidfd_report report = {.mask = PIDFD_HAS_STATUS};
+	int status = fate.has_ended ? -1 : process__reaped_status(pidfd);
 
-	if (!fate.has_ended && !ioctl(pidfd, PIDFD_GET_REPORT, &report) &&
-	    report.mask & PIDFD_HAS_STATUS)
-		fate = (struct fate){.status = report.status, .has_ended = true};
+	if (status >= 0)
+		fate = (struct fate){.status = status, .has_ended = true};
 	*death = deaths__of_fate(&fate, pid);
 	return fate.has_ended && (death->end != END_SIGNAL || death->number != SIGKILL ||
-	                          deaths__count_oom_kills() == earlier_oom_kills);
+	                          oom_kills__of_machine() == earlier_oom_kills);
 }

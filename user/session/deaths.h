@@ -8,9 +8,9 @@
 
 /* Without a time or a stack. */
 struct death deaths__of_fate(const struct fate *fate, pid_t pid);
+/* The same for one that was found out without probes. */
+struct death deaths__of_outside_fate(struct fate fate, pid_t pid);
 
-/* The machine's count of OOM kills. */
-int64_t deaths__count_oom_kills(void);
 /*
  * For a process that ended before it had probes. The fate may have its status, and otherwise the
  * pidfd may. Returns false if neither does, or if it may have been an OOM kill.

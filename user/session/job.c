@@ -6,6 +6,7 @@
 #include "analysis/analysis.h"
 #include "analysis/jumps.h"
 #include "inspect/limit.h"
+#include "inspect/oom_kills.h"
 #include "inspect/proc_counters.h"
 #include "model/history.h"
 #include "session/deaths.h"
@@ -58,7 +59,7 @@ struct job *job__new(const struct process *root, const struct job_opts *opts)
 		.started_s = now_s(),
 		.first_name = process__name(root),
 		.first_bytes = proc_counters__read(root).anonymous_bytes,
-		.first_oom_kills = deaths__count_oom_kills(),
+		.first_oom_kills = oom_kills__of_machine(),
 		.first_limit = limit__read(root, &(struct charges){0}),
 		.history = history__new(),
 		.idle_policy.is_resting = opts->may_rest,
@@ -120,7 +121,10 @@ bool job__awaits_libraries(struct job *job, bool may_wait)
 /* The latest sample is new, or has changed. */
 static void analyse(struct job *job)
 {
-	((struct sample *)job->history->pdata[job->history->len - 1])->id = ++job->samples;
+	struct sample *latest = job->history->pdata[job->history->len - 1];
+
+	latest->id = ++job->samples;
+	latest->lacks_probes = !supervisor_client__has_probes(job->supervisor);
 	report__free(job->report);
 	job->report = analysis__run(job->history);
 }

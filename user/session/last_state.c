@@ -34,6 +34,8 @@ void last_state__keep(struct sample *sample, const struct sample *last)
 	sample->tmpfs_path = last->tmpfs_path;
 	g_array_set_size(sample->readings, 0);
 	g_array_append_vals(g_array_set_size(sample->gpus, 0), last->gpus->data, last->gpus->len);
+	g_array_append_vals(g_array_set_size(sample->commands, 0), last->commands->data,
+	                    last->commands->len);
 	array_for_each (struct process_sample, process, sample->processes) {
 		const struct process_sample *before = sample__process(last, process->generation);
 
@@ -83,7 +85,7 @@ void last_state__mark_growth(const struct report *report, struct growth_mark *ma
 void last_state__skip_stall(GPtrArray *history, const GArray *deaths, double grown_s)
 {
 	if (!grown_s || !deaths->len ||
-	    g_array_index(deaths, struct death, deaths->len - 1).end < END_CGROUP_OOM)
+	    !death__is_oom_kill(&g_array_index(deaths, struct death, deaths->len - 1)))
 		return;
 	while (history->len > 1 && history__latest(history)->at_s > grown_s &&
 	       !history__latest(history)->is_landmark)
@@ -94,7 +96,7 @@ static bool tells_why(const struct sample *sample)
 {
 	const struct death *death = sample__principal_death(sample);
 
-	return sample->failure.is_new || (death && death->end >= END_CGROUP_OOM);
+	return sample->failure.is_new || (death && death__is_oom_kill(death));
 }
 
 size_t last_state__count(const GPtrArray *history, const GArray *deaths, bool is_exact)
@@ -104,12 +106,12 @@ size_t last_state__count(const GPtrArray *history, const GArray *deaths, bool is
 	const struct sample *const *samples = (const struct sample *const *)history->pdata;
 	size_t count = history->len;
 
-	if (!end || !count || end->end >= END_CGROUP_OOM)
+	if (!end || !count || death__is_oom_kill(end))
 		return 0;
 	for (size_t i = 0; i < count && (end->end != END_EXIT || end->number); i++)
 		if (samples[i]->at_s > end->at_s - AFTERMATH_S && tells_why(samples[i]))
 			return i + 1;
-	if (end->end != END_EXIT || is_exact)
+	if ((end->end != END_EXIT && (end->end != END_UNKNOWN || !end->is_inferred)) || is_exact)
 		return 0;
 	/* Freeing may not lower resident memory at first, so the last sample is always in doubt. */
 	count -= count > 1;

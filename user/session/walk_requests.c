@@ -112,6 +112,23 @@ static int process_to_inventory(const struct report *report)
 	return stalest ? stalest->pid : 0;
 }
 
+/* It takes several walks of one process, so the choice among alike ones must not follow noise. */
+static int pid_to_walk(const struct report *report, const struct finding *finding)
+{
+	const struct part *largest = &g_array_index(finding->parts, struct part, 0);
+	uint32_t most_walks = 0;
+	int pid = largest->pid;
+
+	array_for_each (struct process_sample, process, report->latest->processes)
+		array_for_each (struct part, part, finding->parts)
+			if (part->pid == process->pid && process->walks > most_walks &&
+			    ALIKE_RATES * part->bytes_per_s > largest->bytes_per_s) {
+				most_walks = process->walks;
+				pid = part->pid;
+			}
+	return pid;
+}
+
 bool walk_requests__of(const struct report *report, struct walk_request requests[WALK_REQUESTS])
 {
 	size_t count = 0;
@@ -119,9 +136,8 @@ bool walk_requests__of(const struct report *report, struct walk_request requests
 	array_for_each (struct finding, finding, report->findings)
 		if (count < WALK_REQUESTS && !finding->held_by && holders__can_have(finding) &&
 		    is_major(report, finding))
-			requests[count++] = (struct walk_request){
-				g_array_index(finding->parts, struct part, 0).pid, true,
-				finding->id, false};
+			requests[count++] = (struct walk_request){pid_to_walk(report, finding),
+			                                          true, finding->id, false};
 	if (!count)
 		requests[0] = request_ahead(report);
 	count += !count && requests[0].pid;

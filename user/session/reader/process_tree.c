@@ -149,6 +149,7 @@ struct process_tree *process_tree__new(struct tracer *tracer, pid_t pid, const c
 		.tracees = g_ptr_array_new(),
 		.candidates = g_hash_table_new(NULL, NULL),
 	};
+	tracer->pid = pid;
 	root = open_job_process(tree, pid, true);
 	if (!root) {
 		process_tree__free(tree);

@@ -175,8 +175,12 @@ static void begin_census(struct sampler *sampler)
 	g_autoptr(GPtrArray) censuses = g_ptr_array_new();
 	double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 
-	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(sampler->tree))
-		g_ptr_array_add(censuses, tracee__begin_census(tracee));
+	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(sampler->tree)) {
+		struct census *census = tracee__begin_census(tracee);
+
+		if (census)
+			g_ptr_array_add(censuses, census);
+	}
 	census__choose(censuses, cpu_limits_of(sampler).census_s);
 	sampler->in_census = true;
 	sampler->census_cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s;

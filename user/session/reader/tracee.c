@@ -2,6 +2,7 @@
 
 #include "base/names.h"
 #include "inspect/python/tree.h"
+#include "inspect/yama.h"
 #include "session/deaths.h"
 #include "session/reader/gpus.h"
 #include "session/reader/marks.h"
@@ -43,7 +44,9 @@ struct tracee {
 
 static bool has(const struct tracee *tracee, function_set set)
 {
-	return probes__available(tracee->probes) & set;
+	return (probes__are_possible(tracee->probes) ? probes__available
+	                                             : probes__found)(tracee->probes) &
+	       set;
 }
 
 static void read_environment(struct tracee *tracee, const struct maps *maps)
@@ -144,7 +147,8 @@ void tracee__wake(struct tracee *tracee)
 	collector__free(tracee->collector);
 	tracee->collector = collector__new(&tracee->space, tracee->probes, tracee->resolver,
 	                                   tracee->survivors, tracee->tracer->is_exact);
-	tracee->holder_search = tracee->holder_search ?: holder_search__new(tracee->process);
+	if (!tracee->holder_search && !process__is_sealed(tracee->process))
+		tracee->holder_search = holder_search__new(tracee->process);
 }
 
 void tracee__rest(struct tracee *tracee)
@@ -160,9 +164,11 @@ void tracee__rest(struct tracee *tracee)
 
 void tracee__note_new_code(struct tracee *tracee)
 {
-	if (!tracee->is_resting)
+	if (!tracee->is_resting && probes__are_possible(tracee->probes))
 		return;
 	probes__note_new_code(tracee->probes);
+	if (!tracee->is_resting)
+		return;
 	tracee->layout = probes__state(tracee->probes)->layout;
 	resolver__refresh(tracee->resolver);
 	look_at_code(tracee);
@@ -193,20 +199,35 @@ void tracee__on_memory_copy(const struct tracee *tracee, const struct memory_cop
 	                                        MIN(copy->bytes, sizeof(copy->data))));
 }
 
+/* Beside rare stacks, only those of a notebook's cells have any, and cells run in the main thread.
+ */
+static bool has_memory_copies(const struct tracee *tracee, const struct stack_event *event)
+{
+	if (event->family == FAMILY_RARE || event->is_side_thread)
+		return event->family == FAMILY_RARE;
+	ptr_array_for_each (struct memory_copy, copy, tracee->memory_copies)
+		for (size_t i = 0; i < MIN(event->python_count, MAX_PYTHON_FRAMES); i++)
+			if (event->python[i].code == copy->address)
+				return true;
+	return false;
+}
+
 /* The process may live on and reuse those addresses, so copies serve their own stack only. */
 bool tracee__on_stack(const struct tracee *tracee, const struct stack_event *event)
 {
+	bool is_new;
+
 	if (tracee->tracer->is_totals_only)
 		return false;
-	if (event->family != FAMILY_RARE)
+	if (!has_memory_copies(tracee, event))
 		return collector__on_stack(tracee->collector, event);
 	ptr_array_for_each (struct memory_copy, copy, tracee->memory_copies)
 		process__keep(tracee->process, copy->address, copy->data,
 		              MIN(copy->bytes, sizeof(copy->data)));
-	collector__on_stack(tracee->collector, event);
+	is_new = collector__on_stack(tracee->collector, event);
 	process__forget_kept(tracee->process);
 	g_ptr_array_set_size(tracee->memory_copies, 0);
-	return false;
+	return is_new && event->family != FAMILY_RARE;
 }
 
 static void refresh(struct tracee *tracee)
@@ -284,8 +305,13 @@ bool tracee__take_death(struct tracee *tracee, struct death *death)
 
 	if (!fate->has_ended || tracee->is_death_taken)
 		return false;
-	*death = deaths__of_fate(fate, tracee->process->pid);
-	return tracee->is_death_taken = true;
+	tracee->is_death_taken = true;
+	*death = probes__are_possible(tracee->probes)
+	                 ? deaths__of_fate(fate, tracee->process->pid)
+	                 : deaths__of_outside_fate(*fate, tracee->process->pid);
+	/* Nothing speaks against a worker's having simply exited. */
+	return death->end != END_UNKNOWN || !death->is_inferred ||
+	       death->pid == tracee->tracer->pid;
 }
 
 void tracee__add_death_stack(const struct tracee *tracee, struct death *death)
@@ -325,6 +351,8 @@ struct census *tracee__begin_census(struct tracee *tracee)
 {
 	refresh(tracee);
 	g_clear_pointer(&tracee->block_checks, g_array_unref);
+	if (process__is_sealed(tracee->process))
+		return NULL;
 	tracee->block_checks = survivors__block_checks(tracee->survivors);
 	census__begin(tracee->space.census, tracee->space.maps, tracee->space.pool_bytes,
 	              tracee->block_checks);
@@ -362,21 +390,37 @@ void tracee__count_drops(const struct tracee *tracee, struct expenses *expenses)
 	expenses->lacks_descriptors |= probes__lack_descriptors(tracee->probes);
 }
 
+static const char *explain_seal(void)
+{
+	static char *text;
+
+	text = text
+	               ?: g_strconcat("Its memory may not be read, so its growth has a rate, but "
+	                              "neither a kind nor a holder. ",
+	                              yama__remedy(), NULL);
+	return text;
+}
+
 static const char *blind_spot_of(const struct tracee *tracee)
 {
+	if (process__is_sealed(tracee->process))
+		return explain_seal();
 	if (tracee->tracer->is_totals_only)
 		return "Reading its code failed time and again, so only its totals are read now.";
 	if (tracee->tracer->is_nvml_hung)
 		return "NVML does not answer, so its GPUs' totals are those from before.";
 	if (!tracee->is_resting && probes__blind_spot(tracee->probes))
 		return probes__blind_spot(tracee->probes);
+	if (tracee->has_unknown_python && !probes__are_possible(tracee->probes))
+		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so it has no holders.";
 	if (tracee->has_unknown_python)
 		return "Its Python is not CPython 3.8 to 3.14 with a GIL, so stacks have native "
 		       "frames only.";
-	if (tracee->gpus.is_guessing)
-		return "A thread chose its GPU unseen, so its CUDA calls may be shown "
-		       "under the wrong one.";
-	return NULL;
+	if (probes__are_possible(tracee->probes) && resolver__blind_spot(tracee->resolver))
+		return resolver__blind_spot(tracee->resolver);
+	return gpus__blind_spot(&tracee->gpus)
+	               ?: census__blind_spot(tracee->space.census,
+	                                     has(tracee, functions__of_library(LIBRARY_ALLOCATOR)));
 }
 
 void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
@@ -387,6 +431,7 @@ void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct proce
 
 	if (tracee->block_checks && census__is_done(tracee->space.census)) {
 		out->heap = census__counts(tracee->space.census);
+		census__add_readings(tracee->space.census, out->readings);
 		survivors__check(tracee->survivors, tracee->block_checks, &tracee->space);
 		g_clear_pointer(&tracee->block_checks, g_array_unref);
 	}

@@ -21,7 +21,8 @@ void tracee__rest(struct tracee *tracee);
 /* Without NVML, only the probes can see a GPU's memory. */
 bool tracee__has_unseen_gpu(const struct tracee *tracee);
 
-/* At rest no probe reports the loader's work, so this is called when the code's size changes. */
+/* At rest and without probes nothing reports the loader's work, so this is called when the code's
+ * size changes. */
 void tracee__note_new_code(struct tracee *tracee);
 /* Probes the libraries that have been loaded since the last call. */
 void tracee__follow_loader(struct tracee *tracee);
@@ -52,10 +53,11 @@ void tracee__take_steps(const struct tracee *tracee);
 /* Adds its highs and rises to a sample that has every process. */
 void tracee__describe_peaks(const struct tracee *tracee, struct sample *sample);
 
+/* Returns NULL if its memory may not be read. */
 struct census *tracee__begin_census(struct tracee *tracee);
 /* Works until the deadline, and returns whether nothing is left to do. */
 bool tracee__continue_census(struct tracee *tracee, double deadline_s);
-/* NULL while it rests. */
+/* NULL while it rests, and if its memory may not be read. */
 struct holder_search *tracee__holder_search(const struct tracee *tracee);
 void tracee__begin_walk(struct tracee *tracee);
 

@@ -11,6 +11,7 @@ struct tracer {
 	struct event_stream *events;
 	struct catalog *catalog;
 	struct sites *sites;
+	pid_t pid; /* the main process */
 	bool is_exact, is_totals_only;
 
 	const struct nvml *nvml;

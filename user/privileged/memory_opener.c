@@ -1,0 +1,50 @@
+#include "privileged/memory_opener.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/channel.h"
+
+/* The front may be stopped. The prober then asks again for the next reader only. */
+#define PATIENCE_MS 10000
+
+/* A request's kind is the id. It brings the socket for its reply, so no reply goes astray. */
+static void *serve(void *fd)
+{
+	struct channel channel = {.fd = GPOINTER_TO_INT(fd), .takes_fds = true};
+	const struct message *request;
+
+	while ((request = channel__receive(&channel, true)) && request->fd_count) {
+		g_autofree char *path = g_strdup_printf("/proc/%d/mem", request->kind);
+		auto_close int mem_fd = open(path, O_RDONLY | O_CLOEXEC);
+
+		channel__send(request->fds[0],
+		              &(struct message){.fds = {mem_fd}, .fd_count = mem_fd >= 0});
+	}
+	channel__clear(&channel);
+	return NULL;
+}
+
+void memory_opener__serve(int fd)
+{
+	g_thread_unref(g_thread_new("opener", serve, GINT_TO_POINTER(fd)));
+}
+
+int memory_opener__open(int fd, pid_t id)
+{
+	struct channel replies = {.takes_fds = true};
+	struct message *reply = NULL;
+	int sockets[2], err, mem_fd;
+
+	if (fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets))
+		return -1;
+	replies.fd = sockets[0];
+	err = channel__send(fd, &(struct message){.kind = id, .fds = {sockets[1]}, .fd_count = 1});
+	close(sockets[1]);
+	if (!err && poll(&(struct pollfd){.fd = replies.fd, .events = POLLIN}, 1, PATIENCE_MS) > 0)
+		reply = channel__receive(&replies, true);
+	mem_fd = reply ? message__take_fd(reply, 0) : -1;
+	channel__clear(&replies);
+	return mem_fd;
+}
