@@ -131,7 +131,9 @@ class Child:
 
 
 class Tracer(Child):
-    def __init__(self, pid, *args, truth=None, expects_restarts=False, program=(MEMTRACE,), **options):
+    def __init__(
+        self, pid, *args, truth=None, expects_restarts=False, program=(MEMTRACE,), **options
+    ):
         super().__init__([*program, "-p", pid, "--json", *args, "0.5"], **options)
         self.reports, self.truth, self.expects_restarts = [], truth, expects_restarts
 

@@ -9,8 +9,11 @@ bool holders__can_have(const struct finding *finding)
 {
 	if (finding->kind == KIND_RETAINED)
 		return finding->gpu < 0 && finding->stack;
+	/* With the cudaMallocAsync backend, or with caching off, each such call is a tensor. */
+	if (finding->space == SPACE_CUDA)
+		return finding->stack && finding->stack->clues & CLUE_POOL;
 	return finding->kind != KIND_COPIED && finding->kind != KIND_FILE_CACHE &&
-	       finding->space != SPACE_PROCESS && finding->space != SPACE_CUDA;
+	       finding->space != SPACE_PROCESS;
 }
 
 static const struct process_sample *process_of(const struct report *report, int pid)
