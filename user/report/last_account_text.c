@@ -34,7 +34,7 @@ const char *last_account_text__label(const struct portion *portion)
 
 static void print_portions(FILE *out, const struct last_account *account)
 {
-	fprintf(out, "\n  What filled the %s", units__bytes((double)account->bytes).text);
+	fprintf(out, "  What filled the %s", units__bytes((double)account->bytes).text);
 	if (account->gpu >= 0)
 		fprintf(out, " of gpu:%d", account->gpu);
 	if (account->inventory_age_s >= 0)
@@ -47,11 +47,10 @@ static void print_portions(FILE *out, const struct last_account *account)
 		        last_account_text__label(portion));
 }
 
-static void print_held(FILE *out, const struct report *report, const struct output_opts *opts)
+static void print_held(FILE *out, const struct report *report, const GArray *all,
+                       const struct output_opts *opts)
 {
-	g_autoptr(GArray) all = report__held(report);
-
-	fputs(all->len ? "\n  The largest holders, when its objects were last read:\n" : "", out);
+	fputs("  The largest holders, when its objects were last read:\n", out);
 	for (int i = 0; i < (int)all->len && i < opts->top; i++) {
 		const struct held *held = &g_array_index(all, struct held, i);
 		g_autofree char *extent = holder_output__extent(held->holder);
@@ -70,10 +69,17 @@ static void print_held(FILE *out, const struct report *report, const struct outp
 	}
 }
 
-void last_account_text__print(FILE *out, const struct report *report,
+bool last_account_text__print(FILE *out, const struct report *report,
                               const struct output_opts *opts)
 {
-	if (report->last_account.portions && report->last_account.portions->len)
+	bool has_portions = report->last_account.portions && report->last_account.portions->len;
+	g_autoptr(GArray) held = report__held(report);
+
+	if (has_portions)
 		print_portions(out, &report->last_account);
-	print_held(out, report, opts);
+	if (has_portions && held->len)
+		fputc('\n', out);
+	if (held->len)
+		print_held(out, report, held, opts);
+	return has_portions || held->len;
 }

@@ -74,7 +74,7 @@ static void print_headline(FILE *out, const struct report *report, bool has_colo
 			fprintf(out, "  %-5s", resource->name);
 		print_resource(out, report, resource, has_colour);
 	}
-	if (report->waiting_for)
+	if (report->waiting_for && !(report->death && report->death->pid == report->latest->pid))
 		paragraph__print(out, 2, report->waiting_for);
 }
 
@@ -205,6 +205,11 @@ static void print_footer(FILE *out, const struct report *report)
 
 void output__text(FILE *out, const struct report *report, const struct output_opts *opts)
 {
+	bool has_run_out = report->cause > CAUSE_UNKNOWN || report->last_account.portions;
+	/* After slow growth the findings say more than what the job held, or where it happened to
+	 * be. */
+	bool leads_with_account = has_run_out && report->verdict != VERDICT_GROWING;
+
 	if (opts->is_final)
 		fprintf(out, "Final report after %s (%s)\n", units__duration(opts->elapsed_s).text,
 		        opts->ending);
@@ -212,6 +217,8 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 		print_death(out, report, opts);
 	if (output__shows_failure(report, opts))
 		print_failure(out, report, opts);
+	if (leads_with_account && last_account_text__print(out, report, opts))
+		fputc('\n', out);
 	print_headline(out, report, opts->has_colour);
 	peaks_text__print_near_misses(out, report, opts);
 	findings_text__print(out, report, opts);
@@ -223,11 +230,12 @@ void output__text(FILE *out, const struct report *report, const struct output_op
 	if (opts->dropped_reports)
 		fprintf(out, "  Earlier reports that could not be delivered: %" PRIu64 ".\n",
 		        opts->dropped_reports);
-	/* After slow growth, where the job happened to be says less than the findings. */
 	if (report->cause == CAUSE_GROWTH)
 		print_death_stack(out, report, opts);
-	if (report->cause > CAUSE_UNKNOWN || report->last_account.portions)
+	if (has_run_out && !leads_with_account) {
+		fputc('\n', out);
 		last_account_text__print(out, report, opts);
+	}
 	if (opts->is_final && opts->is_exact)
 		print_outstanding(out, report, opts);
 	if (!opts->is_final)
