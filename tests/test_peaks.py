@@ -20,6 +20,8 @@ from harness import (
     summary,
     wait_until,
 )
+from selenium.webdriver.common.by import By
+from test_formats import open_page  # noqa: F401
 
 JOB = JOBS / "peaks.py"
 MIB = 1 << 20
@@ -46,6 +48,10 @@ def line_of(entry):
 
 def at(mark):
     return str(JOB), marked_line(JOB, mark)
+
+
+def texts(page, selector):
+    return [node.text for node in page.find_elements(By.CSS_SELECTOR, selector)]
 
 
 def on_stand_in(stand_in):
@@ -107,7 +113,7 @@ def test_a_peak_just_before_a_commands_end_counts(children, tmp_path):
     assert final["peak"]["bytes"] == pytest.approx(205e6, rel=0.05)
 
 
-def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(start, trace, limited, tmp_path):
+def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(start, trace, limited, tmp_path, open_page):
     target = start(*limited(900 * MIB), sys.executable, JOB)
     tracer = trace(target, "-o", "run.mtrace")
     wait(tracer, 4)
@@ -127,6 +133,9 @@ def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(start, trace, li
     text = run_memtrace("report", tmp_path / "run.mtrace").stdout
     assert text.count("  jump  +") == 1 and "kept by  __main__.epochs" in text
     assert "It has done so 2 times" in text
+    page = open_page(tmp_path / "run.mtrace")
+    assert texts(page, "#charts .jump text") == ["+32 MiB"] * 2
+    assert "That makes 2 times" in texts(page, "#findings")[0]
 
     order(target, "release 0")
     tracer.until(lambda r: not r["jumps"])
@@ -175,7 +184,7 @@ def check_account(report):
     return account["parts"]
 
 
-def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(children, limited, tmp_path):
+def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(children, limited, tmp_path, open_page):
     job = started(children, tmp_path, limited(900 * MIB), "-o", "run.mtrace")
     order(job, "load 286")
 
@@ -203,6 +212,12 @@ def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(children, lim
     assert any(name.startswith("host;spike;") and "block (peaks.py" in name for name in sizes)
     cached = sum(int(size) for name, size in sizes.items() if "kept by __main__.cache" in name)
     assert cached == pytest.approx(286 * MIB, rel=0.05)
+
+    page, place = open_page(tmp_path / "run.mtrace"), f"peaks.py:{at('block')[1]} in block"
+    assert texts(page, "h1") == [f"Out of memory, in a sudden spike at {place}"]
+    assert texts(page, "#charts .peak text")[0].endswith(place)
+    assert len(texts(page, ".portion")) == len(report["filled_by"]["parts"])
+    assert "kept by __main__.cache" in texts(page, "#flame button")
 
 
 def check_death_by_concatenation(tracer):

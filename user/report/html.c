@@ -1,6 +1,7 @@
 /* One page that needs nothing else: page.html, page.css and page.js around the report's data. */
 #include <string.h>
 
+#include "base/text.h"
 #include "report/last_account_text.h"
 #include "report/output.h"
 #include "report/profile.h"
@@ -139,8 +140,8 @@ static json_t *profile_of(const struct report *report, bool is_exact)
 			json_array_append_new(path,
 			                      json_integer((json_int_t)GPOINTER_TO_SIZE(number)));
 		}
-		json_array_append_new(stacks, json_pack("[ssIo]", entry->resource, entry->kind,
-		                                        (json_int_t)entry->bytes, path));
+		json_array_append_new(stacks, json_pack("[ssIoo]", entry->resource, entry->kind,
+		                                        (json_int_t)entry->bytes, path, text__to_json(entry->held_by)));
 	}
 	return json_pack("{so so sb}", "frames", frames, "stacks", stacks, "exact", is_exact);
 }

@@ -56,7 +56,7 @@ function showVerdict() {
   const where = top?.site ? ` at ${place(top.site)}` : "";
   const causes = {
     growth: `Out of memory, after growing${where}`,
-    spike: "Out of memory, in a sudden spike",
+    spike: `Out of memory, in a sudden spike${report.peak.site ? ` at ${place(report.peak.site)}` : ""}`,
     "no-room": "Out of memory",
     gpu: "Out of GPU memory",
     refused: "Out of memory: an allocation was refused",
@@ -176,7 +176,8 @@ function showFindings() {
     report.resources.filter(({ peak }) => peak.near_miss).map(({ name, peak }) => moment(`The peak of ${name}`, peak)),
     moment(`The last request, for ${bytes(request?.bytes ?? 0)}`, request),
     moment(`${failure?.resource} had no room for ${failure?.bytes ? bytes(failure.bytes) : "more"}`, failure),
-    moment(death?.refused_bytes ? "Where it asked" : "Where it died", death),
+    !(request?.site && death.site && place(request.site) === place(death.site)) &&
+      moment(death?.refused_bytes ? "Where it asked" : "Where it died", death),
     portions.length > 0 && cardOf(html("h2", {}, `What filled the ${bytes(report.filled_by.bytes)}`),
       portions.map(([label, amount]) => html("div", { class: "portion" }, html("span", {}, bytes(amount)),
         html("i", { style: `width:${(40 * amount) / report.filled_by.bytes}%` }), label))),
@@ -248,10 +249,10 @@ function showHeld() {
 
 function stackTree() {
   const root = branch("all", "group", null);
-  for (const [resource, kind, amount, path] of profile.stacks) {
+  for (const [resource, kind, amount, path, holder] of profile.stacks) {
     let frames = path.map((number) => profile.frames[number]);
     if (!byId("native").checked && frames.some(([, isPython]) => isPython)) frames = frames.filter(([, isPython]) => isPython);
-    addPath(root, [[`${resource}, ${kind}`, "group"], ...frames.map(([name, isPython]) => [name, isPython ? "python" : "native"])], amount);
+    addPath(root, [[`${resource}, ${kind}`, "group"], ...(holder && !path.length ? [[`kept by ${holder}`, "native"]] : []), ...frames.map(([name, isPython]) => [name, isPython ? "python" : "native"])], amount);
   }
   return root;
 }
