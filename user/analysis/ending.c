@@ -105,10 +105,23 @@ static double usual_swing_bytes(const GPtrArray *history, size_t last)
 	return (double)most_bytes;
 }
 
+/* The last sample that no spike is in. A large request can take longer than most spikes to fill. */
+static size_t before_spike(const struct report *report)
+{
+	int64_t level_bytes = report->death->request_level_bytes;
+	size_t index = last_seen(report, report->death->at_s - TRANSIENT_S);
+
+	if (ending__was_filling_request(report))
+		while (index && victim_bytes_in(report, report->history->pdata[index]) >
+		                        level_bytes + LEAST_RESIDENT_RISE_BYTES)
+			index--;
+	return index;
+}
+
 bool ending__find_spike(struct report *report)
 {
 	const struct death *death = report->death = sample__principal_death(report->latest);
-	size_t index = death ? last_seen(report, death->at_s - TRANSIENT_S) : 0;
+	size_t index = death ? before_spike(report) : 0;
 	const struct sample *before = report->history->pdata[index];
 	double bytes;
 

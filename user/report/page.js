@@ -126,7 +126,7 @@ function chartOf(resource) {
     const side = x(at) > width / 2 ? -1 : 1, label = stack.site ? `${words}, ${place(stack.site)}` : words;
     return svg("g", { class: type }, svg("title", {}, `${label}, after ${duration(at)}`),
       svg("circle", { cx: x(at), cy: y(amount), r: 4 }),
-      svg("text", { x: x(at) + 8 * side, y: y(amount) + (type === "peak" ? 14 : -7), "text-anchor": side < 0 ? "end" : "start" }, type === "peak" ? label : words));
+      svg("text", { x: x(at) + 8 * side, y: y(amount) + (type === "peak" && amount < 0.75 * most ? -7 : 15), "text-anchor": side < 0 ? "end" : "start" }, type === "peak" ? label : words));
   };
   for (const jump of report.jumps.filter((jump) => jump.resource === resource.name))
     chart.append(mark("jump", jump.at_s, (points.find(([at]) => at >= jump.at_s - 0.05) ?? points.at(-1))[1], `+${bytes(jump.bytes)}`, jump));

@@ -40,12 +40,19 @@ static void add_finding(GArray *entries, const struct finding *finding)
 		g_array_index(entries, struct profile_entry, i).held_by = finding->held_by->path;
 }
 
+/* A jump is measured on the total, and may be larger than its holder. */
 static void add_jump(GArray *entries, const struct report *report, const struct jump *jump)
 {
-	if (!report__finding_of_jump(report, jump))
-		add_entry(entries, jump->gpu,
-		          (struct profile_entry){"", "jump", jump->stack, jump->bytes, 0,
-		                                 jump->holder.path});
+	int64_t held_bytes = jump->holder.path ? MIN(jump->bytes, jump->holder.bytes) : 0;
+
+	if (report__finding_of_jump(report, jump))
+		return;
+	add_entry(
+		entries, jump->gpu,
+		(struct profile_entry){"", "jump", jump->stack, held_bytes, 0, jump->holder.path});
+	add_entry(entries, jump->gpu,
+	          (struct profile_entry){"", "jump", held_bytes ? NULL : jump->stack,
+	                                 jump->bytes - held_bytes, 0, NULL});
 }
 
 /* What the entries of the resource have so far: all of it, or with a path, that holder's. */
