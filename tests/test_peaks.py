@@ -113,7 +113,9 @@ def test_a_peak_just_before_a_commands_end_counts(children, tmp_path):
     assert final["peak"]["bytes"] == pytest.approx(205e6, rel=0.05)
 
 
-def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(start, trace, limited, tmp_path, open_page):  # noqa: F811
+def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(
+    start, trace, limited, tmp_path, open_page
+):  # noqa: F811
     target = start(*limited(900 * MIB), sys.executable, JOB)
     tracer = trace(target, "-o", "run.mtrace")
     wait(tracer, 4)
@@ -184,7 +186,9 @@ def check_account(report):
     return account["parts"]
 
 
-def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(children, limited, tmp_path, open_page):  # noqa: F811
+def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(
+    children, limited, tmp_path, open_page
+):  # noqa: F811
     job = started(children, tmp_path, limited(900 * MIB), "-o", "run.mtrace")
     order(job, "load 286")
 

@@ -141,7 +141,8 @@ static json_t *profile_of(const struct report *report, bool is_exact)
 			                      json_integer((json_int_t)GPOINTER_TO_SIZE(number)));
 		}
 		json_array_append_new(stacks, json_pack("[ssIoo]", entry->resource, entry->kind,
-		                                        (json_int_t)entry->bytes, path, text__to_json(entry->held_by)));
+		                                        (json_int_t)entry->bytes, path,
+		                                        text__to_json(entry->held_by)));
 	}
 	return json_pack("{so so sb}", "frames", frames, "stacks", stacks, "exact", is_exact);
 }
