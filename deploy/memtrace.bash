@@ -11,17 +11,20 @@ _memtrace() {
 	[[ " ${COMP_WORDS[*]:0:COMP_CWORD} " != *" -- "* ]] || return 0
 	case $before in
 	-p | --pid) choices=$(cd /proc && echo [0-9]*) ;;
-	--format) choices="text json html folded pprof" ;;
+	--format)
+		choices="text json html"
+		[[ $command == compare ]] || choices+=" folded pprof"
+		;;
 	--links) choices="session multi perf" ;;
 	*)
-		if [[ $word == -* && $command =~ ^(agent|jobs|doctor|inspect)$ ]]; then
+		if [[ $word == -* && $command =~ ^(agent|jobs|doctor|inspect|compare)$ ]]; then
 			choices=$(_memtrace_options "$1" "$command")
 		elif [[ $word == -* && $command == report ]]; then
-			choices="--format --from --to --every --fail-on-growth --top --json --report-file"
+			choices="--format --from --to --every --fail-on-growth --top --stack --json --report-file"
 		elif [[ $word == -* ]]; then
 			choices=$(_memtrace_options "$1" | grep -vxE -- '--(format|from|to|every)')
 		elif ((COMP_CWORD == 1)); then
-			choices="report inspect agent jobs doctor"
+			choices="report inspect compare agent jobs doctor"
 		fi
 		;;
 	esac

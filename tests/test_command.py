@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,6 @@ def check_error(result, status, what, remedy):
 @pytest.mark.parametrize(
     "args, what, remedy",
     [
-        ("", "no process is given", "memtrace -p"),
         ("-p train.py", "'train.py'", "whole number"),
         ("-p 0", "from 1 to", "whole number"),
         ("-p 5 -p 6", "twice", "descendants"),
@@ -37,6 +37,35 @@ def check_error(result, status, what, remedy):
 )
 def test_usage_errors(args, what, remedy):
     check_error(run_memtrace(*args.split()), 2, what, remedy)
+
+
+TRAINER = """\
+import ctypes, os, sys, time
+ctypes.CDLL(sys.argv[1])
+kept = bytearray(b"x") * (100 << 20)
+if os.fork():
+    print("READY", flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("args", [[], ["--json"], ["inspect"]])
+def test_without_a_pid_the_users_jobs_are_listed(start, public, args):
+    # The list goes by a library's name, and a user that nothing else has sees only these jobs.
+    library = shutil.copy(PROGRAMS / "libplugin.so", public / "libtorch_cpu.so")
+    (public / "train.py").write_text(TRAINER)
+    uid = 200_000 + os.getpid()
+    user = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+    job = start(*user, "/usr/bin/python3", public / "train.py", library, "\033[2J")
+    start(*user, "/usr/bin/python3", "-uc", "print('READY'); input()")
+    start(*NOBODY, "/usr/bin/python3", public / "train.py", library)
+    result = run_memtrace(*args, env={**os.environ, "SUDO_UID": str(uid), "SUDO_GID": str(uid)})
+    what, remedy, _, title, _, row = result.stderr.splitlines()
+    assert (result.returncode, result.stdout, title) == (2, "", "Your training jobs:")
+    assert "no process" in what and " -p " in remedy and "sudo" not in remedy
+    pid, size, unit, processes, *command = row.split()
+    assert (int(pid), unit, processes) == (job.pid, "MiB", "2") and 100 <= float(size) < 115
+    assert command == ["python3", "train.py", str(library), r"\x1b[2J"]
 
 
 def test_help():

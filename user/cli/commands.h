@@ -5,4 +5,5 @@
 int agent_command__run(int argc, char **argv);
 int jobs__run(int argc, char **argv);
 int doctor__run(int argc, char **argv);
+int compare_command__run(int argc, char **argv);
 int inspect_command__run(int argc, char **argv);

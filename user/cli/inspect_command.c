@@ -3,6 +3,8 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/own_jobs.h"
+#include "cli/progress.h"
 #include "cli/status.h"
 #include "privileged/sandbox.h"
 #include "record/codec.h"
@@ -25,12 +27,12 @@ static const char help[] =
 	"  -p, --pid PID      the process\n"
 	"  --json             print JSON\n"
 	"  --top N            holders for each resource (10; 100 in JSON)\n"
-	"  -o, --output FILE  also save the JSON to FILE, which must not exist\n";
+	"  -o, --output FILE  also save the JSON to a new FILE, for `memtrace compare`\n";
 /* clang-format on */
 
 struct inspect_options {
 	int pid, top;
-	bool is_json, wants_help;
+	bool is_json, wants_help, lacks_job;
 	const char *path;
 };
 
@@ -62,7 +64,8 @@ static int parse(int argc, char **argv, struct inspect_options *options, struct 
 	}
 	if (!result && optind < argc)
 		return options__refuse(-1, argv[optind], error);
-	if (!result && !options->pid && !options->wants_help)
+	options->lacks_job = !result && !options->pid && !options->wants_help;
+	if (options->lacks_job)
 		return error__set(error, EINVAL, "Give its pid: memtrace inspect -p PID",
 		                  "no process to inspect");
 	return result;
@@ -104,8 +107,10 @@ static int inspect(const struct inspect_options *options, struct error *error)
 {
 	struct inspection *inspection = NULL;
 	FILE *file = NULL;
+	struct painter progress = progress__begin("reading its objects");
 	int result = look(options, &inspection, error);
 
+	progress__end(&progress);
 	if (!result && options->path)
 		result = stream__open(options->path, false, NULL, &file, error);
 	if (file) {
@@ -128,6 +133,8 @@ int inspect_command__run(int argc, char **argv)
 
 	if (parse(argc, argv, &options, &error)) {
 		error__print(&error);
+		if (options.lacks_job)
+			own_jobs__print(stderr);
 		return STATUS_USAGE;
 	}
 	if (options.wants_help) {

@@ -5,6 +5,8 @@
 #include "base/version.h"
 #include "cli/attach.h"
 #include "cli/commands.h"
+#include "cli/live_screen.h"
+#include "cli/own_jobs.h"
 #include "cli/replay.h"
 #include "cli/status.h"
 #include "cli/stream.h"
@@ -27,8 +29,9 @@ static const struct {
 	const char *name;
 	int (*run)(int argc, char **argv);
 } commands[] = {
-	{"agent", agent_command__run},     {"jobs", jobs__run},          {"doctor", doctor__run},
-	{"inspect", inspect_command__run}, {"--version", print_version},
+	{"agent", agent_command__run},     {"jobs", jobs__run},
+	{"doctor", doctor__run},           {"inspect", inspect_command__run},
+	{"compare", compare_command__run}, {"--version", print_version},
 };
 
 int main(int argc, char **argv)
@@ -42,8 +45,11 @@ int main(int argc, char **argv)
 		if (!strcmp(argv[1], commands[i].name))
 			return commands[i].run(argc - 1, argv + 1);
 	if (options__parse(argc, argv, &options, &error) ||
-	    stream__check_apart(options.report_file, options.recording, &error)) {
+	    stream__check_apart(options.report_file, options.recording, &error) ||
+	    (options.is_live && !options.wants_help && live_screen__check(&error))) {
 		error__print(&error);
+		if (options.lacks_job)
+			own_jobs__print(stderr);
 		return STATUS_USAGE;
 	}
 	if (options.wants_help) {

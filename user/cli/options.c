@@ -14,6 +14,7 @@ const char options_help[] =
 	"       memtrace [OPTIONS] [INTERVAL [COUNT]] -- COMMAND...\n"
 	"       memtrace report FILE [--format FORMAT] [--from TIME] [--to TIME]\n"
 	"       memtrace inspect -p PID      list what holds the memory now\n"
+	"       memtrace compare OLD NEW     say whether a change has helped\n"
 	"       memtrace agent [OPTIONS]     watch every training job on this host\n"
 	"       memtrace jobs [--json]       list the jobs that the agent has watched\n"
 	"       memtrace doctor [-p PID]     check what works here, and how to fix the rest\n"
@@ -21,6 +22,7 @@ const char options_help[] =
 	"Traces a job and its descendants, and reports whether its memory grows, how fast, at which\n"
 	"line, and when it will reach the limit. Reports come every INTERVAL (5s), COUNT times or\n"
 	"until Ctrl-C or the job's exit. If the job dies, or on SIGUSR1, a dump is saved.\n"
+	"Only the lines need root. Without arguments, it lists your training jobs.\n"
 	"\n"
 	"  -p, --pid PID           the job's main process\n"
 	"  -o, --output FILE       record to FILE, which must not exist\n"
@@ -34,6 +36,7 @@ const char options_help[] =
 	"  --max-blocks N          blocks followed at once (131072; 2097152 with --exact)\n"
 	"  --links KIND            use no newer probes than these: session, multi or perf\n"
 	"\n"
+	"  --live                  one screen that redraws, every second; needs -p\n"
 	"  --json                  one JSON report per line\n"
 	"  --report-file FILE      write the reports to FILE instead of printing them\n"
 	"  --top N                 findings in a text report (5)\n"
@@ -64,6 +67,7 @@ enum {
 	REPORT_FILE,
 	TOP,
 	STACK,
+	LIVE,
 	FORMAT,
 	FROM,
 	TO,
@@ -86,6 +90,7 @@ static const struct option trace_options[] = {
 	{"output", required_argument, NULL, 'o'},
 	{"duration", required_argument, NULL, DURATION},
 	{"overhead", required_argument, NULL, OVERHEAD},
+	{"live", no_argument, NULL, LIVE},
 	{"exact", no_argument, NULL, EXACT},
 	{"no-probes", no_argument, NULL, NO_PROBES},
 	{"max-blocks", required_argument, NULL, MAX_BLOCKS},
@@ -200,6 +205,9 @@ static int take_option(int option, const char *word, struct options *options, st
 		return 0;
 	case TOP:
 		return options__parse_count("--top", optarg, INT32_MAX, &options->top, error);
+	case LIVE:
+		options->is_live = true;
+		return 0;
 	case STACK:
 		options->shows_every_frame = true;
 		return 0;
@@ -234,7 +242,8 @@ static int finish_trace(int argc, char **argv, struct options *options, struct e
 		return error__set(error, EINVAL, SEE_HELP,
 		                  options->pid ? "-p and a command cannot both be given"
 		                               : "no command follows --");
-	if (!options->pid && !options->command)
+	options->lacks_job = !options->pid && !options->command;
+	if (options->lacks_job)
 		return error__set(error, EINVAL,
 		                  "Name the job, as in `memtrace -p 4120` or `memtrace "
 		                  "-- python train.py`.",
@@ -242,6 +251,15 @@ static int finish_trace(int argc, char **argv, struct options *options, struct e
 	if (options->is_exact && options->wants_no_probes)
 		return error__set(error, EINVAL, "Leave one of them out.",
 		                  "--exact needs the probes that --no-probes rules out");
+	if (options->is_live && options->command)
+		return error__set(error, EINVAL,
+		                  "Start the job in another terminal, and give its pid with -p.",
+		                  "--live and a command cannot share the terminal");
+	if (options->is_live && options->format != formats && !options->report_file)
+		return error__set(error, EINVAL, "Send the JSON to a file, with --report-file.",
+		                  "--live and --json cannot share the terminal");
+	if (options->is_live)
+		options->interval_s = 1;
 	if (optind < argc)
 		err = parse_time("INTERVAL", argv[optind++], &options->interval_s, error);
 	if (!err && optind < argc)

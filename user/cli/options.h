@@ -5,7 +5,8 @@
 #include "probe/link_kind.h"
 
 struct options {
-	bool wants_help, is_replay;
+	bool wants_help, is_replay, is_live;
+	bool lacks_job; /* that is why they were refused */
 	pid_t pid;
 	char **command; /* or NULL */
 	const char *recording;

@@ -1,24 +1,21 @@
 #include "cli/replay.h"
 
-#include <fcntl.h>
 #include <math.h>
-#include <sys/stat.h>
 
 #include "analysis/analysis.h"
-#include "base/credentials.h"
+#include "cli/file_owner.h"
 #include "cli/leak_status.h"
+#include "cli/progress.h"
 #include "cli/status.h"
 #include "cli/stream.h"
 #include "model/history.h"
 #include "record/reader.h"
 
-/* It stands in for root's group, which the file may have. */
-#define OVERFLOW_GID 65534
-
 struct replay {
 	const struct options *options;
 	struct recording recording;
 	FILE *out;
+	struct painter progress;
 	double due_s;
 	int err;
 	struct error *error;
@@ -33,30 +30,13 @@ static int open_output(struct replay *replay)
 	                                  stdout, &replay->out, replay->error);
 }
 
-static int check_access(void *path)
-{
-	return faccessat(AT_FDCWD, path, R_OK, AT_EACCESS);
-}
-
-/* Root does not parse a file that another user can write, if that user can open it too. */
 static int become_owner(struct replay *replay)
 {
 	const char *path = replay->options->recording;
-	g_autoptr(GArray) groups = array_of(gid_t);
-	struct credentials owner;
-	struct stat status;
-	int err;
+	struct file_owner owner = file_owner__find(path);
 
-	if (geteuid() || stat(path, &status) || !status.st_uid)
-		return 0;
-	owner = (struct credentials){status.st_uid, status.st_gid ?: OVERFLOW_GID, groups};
-	if (credentials__open_as(&owner, check_access, (void *)path))
-		return 0;
-	err = open_output(replay);
-	if (!err && !(credentials__become(&owner) && credentials__drop_capabilities(0)))
-		return error__set(replay->error, errno, "Run it without sudo.",
-		                  "cannot become the owner of %s: %s", path, g_strerror(errno));
-	return err;
+	return owner.uid ? open_output(replay) ?: file_owner__become(owner, path, replay->error)
+	                 : 0;
 }
 
 static int print_report(struct replay *replay, const struct report *report, bool is_final)
@@ -73,6 +53,7 @@ static int print_report(struct replay *replay, const struct report *report, bool
 		.ending = recording->is_whole ? recording->run.ending ?: "unfinished" : "stretch",
 		.links = recording->run.links,
 	};
+	progress__end(&replay->progress);
 	return open_output(replay)
 	               ?: stream__print(replay->out, options->format, report, &opts, replay->error);
 }
@@ -126,9 +107,11 @@ int replay__run(const struct options *options, int *status, struct error *error)
 	err = become_owner(&replay);
 	if (err)
 		return err;
+	replay.progress = progress__begin("reading the recording");
 	err = reader__replay(options->recording, options->from_s, options->to_s, &replay.recording,
 	                     options->every_s ? print_if_due : NULL, &replay, error);
 	err = err ?: replay.err ?: finish(&replay, status);
+	progress__end(&replay.progress);
 	stream__close(replay.out);
 	reader__clear(&replay.recording);
 	return err;

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "cli/live.h"
+#include "cli/progress.h"
+
 /* A consumer that comes back wants the news, and not a long backlog. */
 #define BACKLOG_BYTES  (64 << 10)
 #define LAST_MESSAGE_S 0.2
@@ -13,6 +16,8 @@ struct report_output {
 	struct outbox *reports, *messages; /* one and the same if they go to one file */
 	bool is_terminal, shows_every_frame;
 	int told_error;
+	struct painter progress;
+	struct live *live; /* until the final report, or NULL */
 };
 
 static bool is_same_file(int left_fd, int right_fd)
@@ -23,31 +28,38 @@ static bool is_same_file(int left_fd, int right_fd)
 	       left.st_ino == right.st_ino;
 }
 
-struct report_output *report_output__new(FILE *out, const struct format *format)
+struct report_output *report_output__open(FILE *out, const struct options *options)
 {
 	struct report_output output = {.out = out,
-	                               .format = format,
+	                               .format = options->format,
 	                               .is_terminal = isatty(fileno(out)),
-	                               .reports = outbox__new(fileno(out), BACKLOG_BYTES)};
+	                               .shows_every_frame = options->shows_every_frame};
 
+	/* A command's own output would run into it, and so would that of a pipe's reader. */
+	if (!options->command && isatty(STDOUT_FILENO) && !options->report_file)
+		output.progress = progress__begin("waiting for the first report");
+	output.live = options->is_live ? live__new() : NULL;
+	output.reports = outbox__new(fileno(out), BACKLOG_BYTES);
 	output.messages = is_same_file(fileno(out), STDERR_FILENO)
 	                          ? output.reports
 	                          : outbox__new(STDERR_FILENO, BACKLOG_BYTES);
 	return g_memdup2(&output, sizeof(output));
 }
 
-struct report_output *report_output__open(FILE *out, const struct options *options)
+static void close_live(struct report_output *output)
 {
-	struct report_output *output = report_output__new(out, options->format);
-
-	output->shows_every_frame = options->shows_every_frame;
-	return output;
+	if (output->live)
+		live__close(g_steal_pointer(&output->live),
+		            output->out == stdout ? output->reports : output->messages,
+		            output->messages);
 }
 
 void report_output__free(struct report_output *output)
 {
 	if (!output)
 		return;
+	progress__end(&output->progress);
+	close_live(output);
 	outbox__drain(output->messages, LAST_MESSAGE_S, -1);
 	if (output->messages != output->reports)
 		outbox__free(output->messages);
@@ -60,13 +72,19 @@ void report_output__send(struct report_output *output, const struct report *repo
 {
 	char *text = NULL;
 	size_t bytes;
-	FILE *memory = open_memstream(&text, &bytes);
+	FILE *memory;
 
-	if (!memory)
-		return;
+	progress__end(&output->progress);
 	opts.has_colour = stream__has_colour(output->out);
 	opts.shows_every_frame = output->shows_every_frame;
 	opts.dropped_reports = outbox__state(output->reports).dropped;
+	if (opts.is_final)
+		close_live(output);
+	if (output->live)
+		live__show(output->live, report, &opts);
+	memory = output->live && output->out == stdout ? NULL : open_memstream(&text, &bytes);
+	if (!memory)
+		return;
 	output->format->write(memory, report, &opts);
 	fclose(memory);
 	outbox__send(output->reports, text, opts.is_final);
@@ -74,7 +92,11 @@ void report_output__send(struct report_output *output, const struct report *repo
 
 void report_output__tell(struct report_output *output, char *text)
 {
-	outbox__send(output->messages, text, true);
+	progress__end(&output->progress);
+	if (output->live && isatty(STDERR_FILENO))
+		live__tell(output->live, text);
+	else
+		outbox__send(output->messages, text, true);
 }
 
 bool report_output__check(struct report_output *output)
@@ -82,6 +104,9 @@ bool report_output__check(struct report_output *output)
 	int code = outbox__state(output->reports).error;
 	struct error error;
 
+	/* The trace goes on without its screen, with reports as usual. */
+	if (output->live && live__has_ended(output->live))
+		close_live(output);
 	if (code && code != output->told_error) {
 		stream__explain_failure(code, &error);
 		report_output__tell(output, error__text(&error));

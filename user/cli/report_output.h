@@ -6,9 +6,8 @@
 
 struct report_output;
 
-/* The stream stays the caller's. It starts threads, so it comes after the last fork. */
-struct report_output *report_output__new(FILE *out, const struct format *format);
-/* The same, in the way that the options ask for. It may fork before it starts threads. */
+/* The stream stays the caller's. It forks and then starts threads, so it comes after other forks.
+ */
 struct report_output *report_output__open(FILE *out, const struct options *options);
 void report_output__free(struct report_output *output);
 

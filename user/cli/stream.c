@@ -19,7 +19,7 @@ const struct format formats[] = {
 	{"pprof", output__pprof, false}, {0},
 };
 
-static bool is_recording(const char *path)
+bool stream__is_recording(const char *path)
 {
 	/* Opening anything else, such as a named pipe, could disturb whoever is at its other end.
 	 */
@@ -84,7 +84,7 @@ int stream__open(const char *path, bool appends, FILE *fallback, FILE **out, str
 		path || !fallback ? NULL : g_strdup_printf("/proc/self/fd/%d", fileno(fallback));
 
 	*out = NULL;
-	if ((path || redirected) && is_recording(path ?: redirected))
+	if ((path || redirected) && stream__is_recording(path ?: redirected))
 		return error__set(error, EINVAL, REMEDY_APART,
 		                  "%s is a recording, and a report written to it would damage it",
 		                  path ?: "the output");

@@ -13,6 +13,7 @@ struct format {
 /* The text format comes first, and the last has no name. */
 extern const struct format formats[];
 
+bool stream__is_recording(const char *path);
 /* Fails if the two are one file, which need not exist yet. Either may be NULL. */
 int stream__check_apart(const char *path, const char *recording, struct error *error);
 /*

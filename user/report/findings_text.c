@@ -12,20 +12,12 @@
 /* A rank stands out with this many times the mean of the others. */
 #define STANDING_OUT 3
 
-/* The findings of one cause on one resource, such as a leak and the heap that it pins. */
-struct entry {
-	GPtrArray *findings; /* largest first */
-	double bytes_per_s;
-	int percent;
-};
-
-static const struct finding *largest_of(const struct entry *entry)
+static const struct finding *largest_of(const struct finding_entry *entry)
 {
 	return entry->findings->pdata[0];
 }
 
-/* Free memory is retained because of what is kept, so that has the stack to show. */
-static const struct finding *origin_of(const struct entry *entry)
+const struct finding *findings_text__origin(const struct finding_entry *entry)
 {
 	ptr_array_for_each (const struct finding, finding, entry->findings)
 		if (finding->kind != KIND_RETAINED)
@@ -33,20 +25,20 @@ static const struct finding *origin_of(const struct entry *entry)
 	return largest_of(entry);
 }
 
-static struct entry *entry_for(GArray *entries, const struct finding *finding)
+static struct finding_entry *entry_for(GArray *entries, const struct finding *finding)
 {
-	array_for_each (struct entry, entry, entries)
+	array_for_each (struct finding_entry, entry, entries)
 		if (finding->stack && largest_of(entry)->stack &&
 		    largest_of(entry)->cause == finding->cause &&
 		    largest_of(entry)->gpu == finding->gpu)
 			return entry;
-	g_array_append_vals(entries, &(struct entry){.findings = g_ptr_array_new()}, 1);
-	return &g_array_index(entries, struct entry, entries->len - 1);
+	g_array_append_vals(entries, &(struct finding_entry){.findings = g_ptr_array_new()}, 1);
+	return &g_array_index(entries, struct finding_entry, entries->len - 1);
 }
 
 static int compare_entries(const void *left, const void *right)
 {
-	const struct entry *a = left, *b = right;
+	const struct finding_entry *a = left, *b = right;
 
 	return COMPARE(b->bytes_per_s, a->bytes_per_s)
 	               ?: COMPARE(largest_of(a)->id, largest_of(b)->id);
@@ -54,7 +46,7 @@ static int compare_entries(const void *left, const void *right)
 
 static void clear_entry(void *entry)
 {
-	g_ptr_array_unref(((struct entry *)entry)->findings);
+	g_ptr_array_unref(((struct finding_entry *)entry)->findings);
 }
 
 static int percent_of(const struct resource *resource, double bytes_per_s)
@@ -78,7 +70,7 @@ static void assign_percentages(const struct resource *resource, GArray *entries)
 	double sum_per_s = 0;
 	int given = 0;
 
-	array_for_each (struct entry, entry, entries) {
+	array_for_each (struct finding_entry, entry, entries) {
 		if (largest_of(entry)->gpu != resource->gpu ||
 		    largest_of(entry)->kind == KIND_FILE_CACHE)
 			continue;
@@ -88,13 +80,13 @@ static void assign_percentages(const struct resource *resource, GArray *entries)
 	}
 }
 
-static GArray *entries_of(const struct report *report)
+GArray *findings_text__entries(const struct report *report)
 {
-	GArray *entries = array_of(struct entry);
+	GArray *entries = array_of(struct finding_entry);
 
 	g_array_set_clear_func(entries, clear_entry);
 	array_for_each (struct finding, finding, report->findings) {
-		struct entry *entry = entry_for(entries, finding);
+		struct finding_entry *entry = entry_for(entries, finding);
 
 		g_ptr_array_add(entry->findings, finding);
 		entry->bytes_per_s += finding->bytes_per_s;
@@ -170,7 +162,7 @@ static void print_evidence(FILE *out, const struct report *report, const struct 
 	paragraph__print(out, 5, g_string_append_c(line, '.')->str);
 }
 
-static void print_heading(FILE *out, const struct report *report, const struct entry *entry,
+static void print_heading(FILE *out, const struct report *report, const struct finding_entry *entry,
                           bool has_colour)
 {
 	static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
@@ -188,7 +180,7 @@ static void print_heading(FILE *out, const struct report *report, const struct e
 		fprintf(out, "%d%%   ", entry->percent);
 	for (int i = 0; i < SPARK_POINTS; i++)
 		fputs(bars[CLAMP(lround(largest->spark[i] * 7), 0, 7)], out);
-	fputs(origin_of(entry)->is_estimated ? "   estimated\n" : "\n", out);
+	fputs(findings_text__origin(entry)->is_estimated ? "   estimated\n" : "\n", out);
 }
 
 static void print_holder(FILE *out, const struct holder *holder, bool has_colour)
@@ -204,10 +196,10 @@ static void print_holder(FILE *out, const struct holder *holder, bool has_colour
 		paragraph__print(out, 14, raw_content);
 }
 
-static void print_entry(FILE *out, const struct report *report, const struct entry *entry,
-                        const struct output_opts *opts)
+void findings_text__print_entry(FILE *out, const struct report *report,
+                                const struct finding_entry *entry, const struct output_opts *opts)
 {
-	const struct finding *origin = origin_of(entry), *largest = largest_of(entry);
+	const struct finding *origin = findings_text__origin(entry), *largest = largest_of(entry);
 	bool has_colour = opts->has_colour;
 
 	print_heading(out, report, entry, has_colour);
@@ -246,8 +238,8 @@ static void print_hidden(FILE *out, const struct report *report, const GArray *e
 	int percent = 0;
 
 	for (size_t i = first; i < entries->len; i++) {
-		bytes_per_s += g_array_index(entries, struct entry, i).bytes_per_s;
-		percent += g_array_index(entries, struct entry, i).percent;
+		bytes_per_s += g_array_index(entries, struct finding_entry, i).bytes_per_s;
+		percent += g_array_index(entries, struct finding_entry, i).percent;
 	}
 	fprintf(out, "\n  %zu more, +%s/s together", entries->len - first,
 	        units__bytes(bytes_per_s).text);
@@ -258,7 +250,7 @@ static void print_hidden(FILE *out, const struct report *report, const GArray *e
 
 void findings_text__print(FILE *out, const struct report *report, const struct output_opts *opts)
 {
-	g_autoptr(GArray) entries = entries_of(report);
+	g_autoptr(GArray) entries = findings_text__entries(report);
 	size_t shown = MIN(entries->len, (size_t)opts->top);
 
 	array_for_each (struct resource, resource, report->resources)
@@ -266,7 +258,8 @@ void findings_text__print(FILE *out, const struct report *report, const struct o
 			print_unexplained(out, report, resource, opts->has_colour);
 	for (size_t i = 0; i < shown; i++) {
 		fprintf(out, "\n%3zu  ", i + 1);
-		print_entry(out, report, &g_array_index(entries, struct entry, i), opts);
+		findings_text__print_entry(out, report,
+		                           &g_array_index(entries, struct finding_entry, i), opts);
 	}
 	if (shown < entries->len)
 		print_hidden(out, report, entries, shown);
