@@ -103,13 +103,16 @@ static __always_inline void end_allocation(struct probe_process *process, __u64 
 	if (call->detail)
 		block.bytes *= read_user_word(call->detail);
 	block.extent_bytes = block.bytes;
+	if (block.bytes == process->failures[0].bytes)
+		process->failures[0].gpu |= GPU_RECOVERED;
 	if (!block.bytes || !is_wanted(process, block.account))
 		return;
 	block.stack_id = take_stack(&hit->caller, cookie, FAMILY_CUDA);
 	record_block(cookie, &key, &block, TABLE_CUDA);
 }
 
-/* Physical memory lasts until its handle is released and its last view is unmapped. */
+/* Physical memory lasts until each reference to its handle is released and its last view is
+ * unmapped. */
 __noinline int add_reference(__u64 cookie, __u32 generation, __u64 handle, __s64 change)
 {
 	struct block_key key = {handle, generation, KEY_HANDLE};
@@ -222,6 +225,9 @@ __noinline int cuda_end(__u64 cookie, const struct hit *hit)
 			                            call->old_key.address, -1);
 		if (!call->flags && call->old_key.address)
 			__sync_fetch_and_add(&process->unknown_frees, 1);
+		break;
+	case CUDA_RETAIN:
+		add_reference(cookie, process->generation, read_user_word(call->result_address), 1);
 		break;
 	case CUDA_MAP:
 		map_view(process, cookie, call);

@@ -3,6 +3,7 @@
 
 #include "memory_copies.bpf.h"
 #include "native.bpf.h"
+#include "notebook.bpf.h"
 #include "python.bpf.h"
 
 #define SCRATCH_TRIES    8
@@ -79,12 +80,13 @@ __noinline int send_unfinished(__u32 scratch_index, __u64 stack_top)
 	return send_copy(&scratch->event, bytes, MAX_STACK_COPY);
 }
 
-static __always_inline int announce(struct stack_event *event)
+static __always_inline int announce(__u32 scratch_index, struct stack_event *event)
 {
 	__u8 yes = 1;
 
 	if (bpf_map_lookup_elem(&announced, &event->id))
 		return 0;
+	send_cell_copies(scratch_index, event->python_count);
 	if (bpf_ringbuf_output(&events, event, sizeof(*event), 0))
 		return -1;
 	bpf_map_update_elem(&announced, &event->id, &yes, BPF_ANY);
@@ -177,10 +179,11 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 			thread - event->regs.sp < MAX_THREAD_STACK ? thread : process->start_stack;
 
 		id = event->id = STACK_ID_ONE_OFF | __sync_fetch_and_add(&one_off_stacks, 1);
+		send_cell_copies(index, event->python_count);
 		err = send_unfinished(index, top);
 	} else {
 		id = event->id = (scratch->hash & ~STACK_ID_ONE_OFF) | 1;
-		err = announce(event);
+		err = announce(index, event);
 	}
 	__sync_lock_test_and_set(&scratch->in_use, 0);
 	if (err)

@@ -7,6 +7,8 @@
 /* A thread chose its device before the attach, or never did. */
 #define UNKNOWN_GPU MAX_GPUS
 #define GPU_SLOTS   (MAX_GPUS + 1)
+/* A bit beside the device of a failed call: the same request has succeeded since. */
+#define GPU_RECOVERED (1U << 31)
 
 enum foreign_allocator {
 	ALLOCATOR_JEMALLOC,
@@ -105,8 +107,7 @@ static inline __attribute__((always_inline)) __u32 foreign_account(__u32 band)
 /* The account in which the probes record a request. */
 static inline __attribute__((always_inline)) __u32 foreign_request_account(__u64 bytes)
 {
-	(void)bytes;
-	return ACCOUNT_FOREIGN;
+	return foreign_account(foreign_band(bytes));
 }
 
 static inline __attribute__((always_inline)) enum family account_family(__u32 account)

@@ -1,13 +1,16 @@
-"""jemalloc, tcmalloc and mimalloc."""
+"""jemalloc, tcmalloc and mimalloc, and the arenas of glibc's threads."""
 
 import os
 import subprocess
+import sys
 
 import pytest
-from harness import PROGRAMS, ROOT, marked_line, summary
-from truth import Leak
+from harness import JOBS, PROGRAMS, ROOT, marked_line, summary
+from truth import Bounded, Leak
 
 LIBRARIES = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
+ARROW = JOBS / "arrow_pool.py"
+long = pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="run by `make test-long`")
 
 
 def check_leak(target, trace, source):
@@ -60,3 +63,53 @@ def test_an_allocator_that_is_linked_in(start, trace, tmp_path):
     target = start(tmp_path / "program", "throw")
     top = check_leak(target, trace, source.name)
     assert top["frames"][0]["function"] == "operator new"
+
+
+def name_of(library):
+    return library.removeprefix("lib").split(".")[0].removesuffix("_minimal")
+
+
+def check_retained(tracer, advice):
+    report = tracer.until(lambda r: r["findings"] and r["findings"][0]["kind"] == "retained" and r["findings"][0]["advice"])
+    assert advice in report["findings"][0]["advice"], summary(report)
+    assert report["findings"][0]["bytes_per_s"] > report["resources"][0]["growth_bytes_per_s"] / 2
+
+
+@pytest.mark.parametrize("library", [LIBRARIES[0], *(pytest.param(one, marks=long) for one in LIBRARIES[1:])])
+def test_pages_with_one_block_each_are_retained(start, trace, library):
+    target = start(PROGRAMS / "allocator_job", "fragments", env=os.environ | {"LD_PRELOAD": library})
+    check_retained(trace(target, truth=Leak()), name_of(library))
+
+
+@long
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_bounded_cache_is_steady(start, trace, library):
+    target = start(PROGRAMS / "allocator_job", "healthy", env=os.environ | {"LD_PRELOAD": library})
+    report = trace(target, truth=Bounded()).until_long_decided()
+    assert (report["verdict"], report["notes"]) == ("steady", [])
+
+
+@pytest.mark.parametrize("pool", ["mimalloc", pytest.param("jemalloc", marks=long)])
+def test_a_leak_in_arrows_own_allocator_is_live(start, trace, pool):
+    tracer = trace(start(sys.executable, ARROW, pool, "leaks"), truth=Leak((marked_line(ARROW),), 2e6))
+    report = tracer.until_explained()
+    assert [f["kind"] for f in report["findings"] if f["bytes_per_s"] > 5e5] == ["live"]
+
+
+@long
+@pytest.mark.parametrize("pool", ["mimalloc", "jemalloc"])
+def test_arrows_free_pages_are_retained(start, trace, pool):
+    check_retained(trace(start(sys.executable, ARROW, pool, "fragments"), truth=Leak()), pool)
+
+
+@long
+@pytest.mark.parametrize("pool", ["mimalloc", "jemalloc"])
+def test_arrows_temporaries_are_steady(start, trace, pool):
+    tracer = trace(start(sys.executable, ARROW, pool, "healthy"), truth=Bounded())
+    assert tracer.until_long_decided()["verdict"] == "steady"
+
+
+@long
+def test_free_memory_in_threads_arenas_gets_its_own_advice(start, trace):
+    target = start(sys.executable, "-B", ROOT / "tests/reports/thread_arenas.py")
+    check_retained(trace(target), "MALLOC_ARENA_MAX")

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import JOBS, PROGRAMS, ROOT, Child, marked_line, run_memtrace, summary, wait_until
+from harness import CACHE, JOBS, PROGRAMS, ROOT, Child, marked_line, run_memtrace, summary, wait_until
 from truth import Leak
 
 AWKWARD = PROGRAMS / "awkward"
@@ -34,6 +34,50 @@ def stripped(folder, *flags):
     program = shutil.copy(AWKWARD, folder)
     subprocess.run(["objcopy", "--strip-all", *flags, program], check=True)
     return program
+
+
+UNLIMITED_STACK = ["prlimit", "--stack=unlimited"]
+
+
+def position_independent_python():
+    python = CACHE / "pythons/3.12/bin/python"
+    if not python.exists():
+        pytest.skip("conda's Python 3.12 is not installed")
+    return python
+
+
+@pytest.mark.parametrize("way", ["unlimited stack", "through the loader"])
+def test_an_interpreter_that_lies_above_its_libraries(start, trace, way):
+    prefix = UNLIMITED_STACK if way == "unlimited stack" else ["/lib64/ld-linux-x86-64.so.2"]
+    target = start(*prefix, position_independent_python(), "-c", KEEPER, 0)
+    site = heaviest(trace, target)["site"]
+    assert (site["function"], site["line"]) == ("descend", 4)
+
+
+def test_a_python_that_is_not_recognised_gets_a_note(start, trace, tmp_path):
+    found = sorted(Path("/usr/lib/x86_64-linux-gnu").glob("libpython3.*.so.1.0"))
+    if not found:
+        pytest.skip("there is no shared libpython")
+    library = shutil.copy(found[-1], tmp_path / "libengine.so")
+    tracer = trace(start(PROGRAMS / "embedder", library, "-c", KEEPER, 0), "--exact")
+    tracer.until(lambda r: any("native frames only" in note for note in r["notes"]))
+
+
+@pytest.mark.core
+def test_files_on_an_overlay_that_numbers_its_own_inodes(start, trace, tmp_path):
+    """Before Linux 6.8, maps and stat() then disagree. Apptainer mounts its images so."""
+    if os.environ.get("MEMTRACE_GUEST"):
+        (module,) = CACHE.glob(f"kernels/*/lib/modules/{os.uname().release}/**/overlay.ko*")
+        subprocess.run(["busybox", "insmod", module])
+    # Layers on two file systems, or the overlay would pass the numbers through.
+    script = f"""mkdir top bottom merged && mount -t tmpfs top top && mount -t tmpfs bottom bottom &&
+        cp {AWKWARD} /lib/x86_64-linux-gnu/libc.so.6 bottom &&
+        mount -t overlay -o lowerdir=top:bottom,xino=on image merged &&
+        LD_LIBRARY_PATH=$PWD/merged exec merged/awkward plain"""
+    target = start("unshare", "--mount", "sh", "-c", script, cwd=tmp_path)
+    assert "/merged/libc.so.6" in Path(f"/proc/{target.pid}/maps").read_text()
+    stack = heaviest(trace, target)
+    assert stack["whole_stack"] and stack["site"]["line"] == LINE
 
 
 def test_a_stripped_program_has_whole_stacks_and_no_wrong_name(start, trace, tmp_path):

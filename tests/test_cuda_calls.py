@@ -47,6 +47,7 @@ EXPECTED = {
     **{(name, "host", "pinned"): [2 * size, 2] for name, size in PINNED.items()},
     ("cuMemCreate", "gpu:2", "cuda"): [4 * MIB, 2],
     ("cuMemCreate_with_views", "gpu:2", "cuda"): [4 * MIB, 2],
+    ("cuMemCreate_retained", "gpu:2", "cuda"): [4 * MIB, 2],
     ("cudaMalloc_after_resets", "gpu:3", "cuda"): [2 * 3001, 2],
 }
 
@@ -105,7 +106,7 @@ def test_devices_are_numbered_as_nvidia_smi_does(start, trace, stand_in, has_nvm
         assert any("NVML was not found" in note for note in report["notes"])
         assert {name: gpu["used_bytes"] for name, gpu in gpus.items() if name != "host"} == {
             "gpu:3": 2 * sum(ON_GPU.values()),
-            "gpu:0": 8 * MIB,
+            "gpu:0": 12 * MIB,
             "gpu:2": 2 * 3001,
         }
 

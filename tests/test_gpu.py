@@ -11,16 +11,17 @@ from harness import BUILD, JOBS, marked_line
 from truth import Bounded, Leak
 
 JOB = JOBS / "gpu_loop.py"
+REFUSAL = JOBS / "gpu_refusal.py"
 IS_REAL = bool(os.environ.get("MEMTRACE_REAL_GPU"))
 stand_in_only = pytest.mark.skipif(IS_REAL, reason="it depends on the stand-in's devices")
 
 
 @pytest.fixture
 def begin(start, trace, stand_in):
-    def begin(case, *args, truth=None, **variables):
+    def begin(case, *args, job=JOB, truth=None, **variables):
         own = dict(os.environ) if IS_REAL else stand_in
         preload = {} if IS_REAL else {"LD_PRELOAD": str(BUILD / "tests/cuda/libcudart.so")}
-        target = start(sys.executable, JOB, case, env={**own, **preload, **variables})
+        target = start(sys.executable, job, case, env={**own, **preload, **variables})
         return target, trace(target, *args, truth=truth, env=own)
 
     return begin
@@ -104,3 +105,24 @@ def test_out_of_memory_gives_its_report(begin):
     assert failure["site"]["line"] == marked_line(JOB, "refused")
     assert failure["allocated_bytes"] > 2500 * (2 << 20)
     assert failure["holders"][0]["site"]["line"] == marked_line(JOB, "overflow")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"},
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+    ],
+    ids=["async", "uncached"],
+)
+def test_out_of_memory_where_pytorch_calls_no_hook(begin, variables):
+    target, tracer = begin("", job=REFUSAL, **variables)
+    target.tell()
+    target.expect("FITTED")
+    fitted_s = tracer.next_report()["elapsed_s"]
+    assert "out_of_memory" not in tracer.until(lambda r: "out_of_memory" in r or r["elapsed_s"] > fitted_s + 2)
+    target.tell()
+    target.expect("REFUSED")
+    failure = tracer.until(lambda r: "out_of_memory" in r)["out_of_memory"]
+    assert (failure["bytes"], failure["count"]) == (1 << 40, 1)
+    assert failure["site"]["line"] == marked_line(REFUSAL, "refused")

@@ -6,7 +6,7 @@ import sys
 import tempfile
 
 import pytest
-from harness import BUILD, JOBS, host_of, marked_line, summary
+from harness import BUILD, JOBS, PROGRAMS, ROOT, host_of, marked_line, summary
 from truth import Bounded, Leak
 
 JOB = JOBS / "growth.py"
@@ -50,6 +50,27 @@ def check_top(tracer, mark, kind, space, bytes_per_s=None):
 def test_live(start, trace, case, space, bytes_per_s):
     tracer = trace(start(sys.executable, JOB, case), truth=leak_at(case))
     check_top(tracer, case, "live", space, bytes_per_s)
+
+
+@pytest.mark.parametrize("way", ["plain", "remap"])
+def test_mappings_made_through_syscall_have_their_native_caller(start, trace, way):
+    line = marked_line(ROOT / "tests/programs/raw_mapper.c", way)
+    tracer = trace(start(PROGRAMS / "raw_mapper", way), truth=Leak((line,), 50 * 64 * KIB))
+    top = tracer.until_explained()["findings"][0]
+    assert (top["kind"], top["space"], top["site"]["line"]) == ("live", "mapping", line)
+    assert top["frames"][0]["function"] == "syscall"
+
+
+def test_a_busy_futex_does_not_cost_mmap_its_probes(start, trace):
+    target = start(PROGRAMS / "raw_mapper", "futex")
+    tracer = trace(target)
+    tracer.until(lambda r: r["elapsed_s"] > 1)
+    probes = target.patched_bytes()
+    target.tell()
+    tracer.until(lambda _: target.patched_bytes() < probes)
+    # What is left has been on all along, so the mapping is counted and not estimated.
+    top = tracer.until(lambda r: r["findings"])["findings"][0]
+    assert (top["frames"][0]["function"], top["estimated"]) == ("mmap", False)
 
 
 def test_temporaries_that_touch_a_page_of_objects_first_are_not_blamed(start, trace):

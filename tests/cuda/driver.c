@@ -17,6 +17,8 @@ struct piece {
 	CUdeviceptr address;
 	size_t bytes;
 	int gpu;
+	int references;
+	CUdeviceptr view; /* where it was last mapped */
 };
 
 CUresult stand_in_failure;
@@ -26,6 +28,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUdeviceptr next_address = 1ULL << 44;
 static struct usage *usage;
 static void *pieces;
+static CUdeviceptr pooled;
 
 static int compare_pieces(const void *left, const void *right)
 {
@@ -34,16 +37,39 @@ static int compare_pieces(const void *left, const void *right)
 	return (a->address > b->address) - (a->address < b->address);
 }
 
-int stand_in_count(void)
+static const char *mig_name(void)
 {
 	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 
-	return visible ? (int)(strlen(visible) + 1) / 2 : GPUS;
+	return visible && !strncmp(visible, "MIG-", 4) ? visible : NULL;
+}
+
+static int64_t device_bytes(void)
+{
+	return mig_name() ? INSTANCE_BYTES : GPU_BYTES;
+}
+
+int stand_in_count(void)
+{
+	const char *list = getenv("CUDA_VISIBLE_DEVICES") ?: getenv("STAND_IN_GRANTED");
+
+	return mig_name() ? 1 : list ? (int)(strlen(list) + 1) / 2 : GPUS;
+}
+
+/* $STAND_IN_GRANTED lists the devices that a cgroup lets the process open. CUDA counts only those.
+ */
+static int gpu_of(int ordinal)
+{
+	const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *granted = getenv("STAND_IN_GRANTED");
+
+	if (mig_name())
+		return visible[4] - '0';
+	ordinal = visible ? visible[2 * ordinal] - '0' : ordinal;
+	return granted ? granted[2 * ordinal] - '0' : ordinal;
 }
 
 static int64_t *used_on(int ordinal)
 {
-	const char *visible = getenv("CUDA_VISIBLE_DEVICES");
 	int64_t *used;
 
 	if (!usage) {
@@ -56,15 +82,16 @@ static int64_t *used_on(int ordinal)
 		if (fd < 0 || ftruncate(fd, sizeof(*usage)))
 			abort();
 		usage = mmap(NULL, sizeof(*usage), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		usage->instance = mig_name() ? mig_name()[6] - '0' : 0;
 	}
-	used = &usage->bytes[visible ? visible[2 * ordinal] - '0' : ordinal];
+	used = &usage->bytes[gpu_of(ordinal)];
 	*used = *used ?: CONTEXT_BYTES;
 	return used;
 }
 
 size_t stand_in_free_bytes(void)
 {
-	return GPU_BYTES - *used_on(stand_in_ordinal);
+	return device_bytes() - *used_on(stand_in_ordinal);
 }
 
 static CUresult take_on(int ordinal, void *out, size_t bytes)
@@ -72,12 +99,12 @@ static CUresult take_on(int ordinal, void *out, size_t bytes)
 	CUresult result = stand_in_failure;
 
 	pthread_mutex_lock(&lock);
-	if (!result && bytes > (size_t)(GPU_BYTES - *used_on(ordinal)))
+	if (!result && bytes > (size_t)(device_bytes() - *used_on(ordinal)))
 		result = CUDA_ERROR_OUT_OF_MEMORY;
 	if (!result) {
 		struct piece *piece = malloc(sizeof(*piece));
 
-		*piece = (struct piece){next_address, bytes, ordinal};
+		*piece = (struct piece){next_address, bytes, ordinal, 1, 0};
 		tsearch(piece, &pieces, compare_pieces);
 		memcpy(out, &next_address, sizeof(next_address));
 		next_address += (bytes / SEGMENT_BYTES + 1) * SEGMENT_BYTES;
@@ -101,7 +128,7 @@ static CUresult give(CUdeviceptr address)
 	pthread_mutex_lock(&lock);
 	found = tfind(&(struct piece){.address = address}, &pieces, compare_pieces);
 	piece = found ? *found : NULL;
-	if (piece) {
+	if (piece && !--piece->references) {
 		*used_on(piece->gpu) -= (int64_t)piece->bytes;
 		tdelete(piece, &pieces, compare_pieces);
 		free(piece);
@@ -110,11 +137,60 @@ static CUresult give(CUdeviceptr address)
 	return CUDA_SUCCESS;
 }
 
+/* The pool keeps the block that was freed last, which takes room until the pool is trimmed. */
+static CUresult give_to_pool(CUdeviceptr address)
+{
+	return stand_in_failure ?: give(__atomic_exchange_n(&pooled, address, __ATOMIC_SEQ_CST));
+}
+
+CUresult stand_in_trim(void)
+{
+	return give_to_pool(0);
+}
+
+static CUresult map(CUdeviceptr address, CUmemGenericAllocationHandle handle)
+{
+	struct piece **found;
+
+	pthread_mutex_lock(&lock);
+	found = tfind(&(struct piece){.address = handle}, &pieces, compare_pieces);
+	if (found && !stand_in_failure)
+		(*found)->view = address;
+	pthread_mutex_unlock(&lock);
+	return stand_in_failure;
+}
+
+struct retention {
+	CUdeviceptr view;
+	CUmemGenericAllocationHandle *out;
+};
+
+static void retain_if_there(const void *node, VISIT visit, void *context)
+{
+	struct piece *piece = *(struct piece *const *)node;
+	const struct retention *retention = context;
+
+	if ((visit == leaf || visit == postorder) && piece->view == retention->view) {
+		piece->references++;
+		*retention->out = piece->address;
+	}
+}
+
+static CUresult retain(CUmemGenericAllocationHandle *out, void *address)
+{
+	pthread_mutex_lock(&lock);
+	if (!stand_in_failure)
+		twalk_r(pieces, retain_if_there, &(struct retention){(CUdeviceptr)address, out});
+	pthread_mutex_unlock(&lock);
+	return stand_in_failure;
+}
+
+/* As the real driver's, it is /dev/zero mapped shared, and counts as RssShmem. */
 static CUresult take_host(void **out, size_t bytes)
 {
 	if (!stand_in_failure)
 		*out = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-		            MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+		            MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	return stand_in_failure;
 }
 
@@ -153,12 +229,14 @@ API(cuMemHostRegister, (void *address, size_t bytes, unsigned flags), stand_in_f
 API(cuMemCreate, (CUmemGenericAllocationHandle *out, size_t bytes, const CUmemAllocationProp *p,
     unsigned long long flags), take_on(p->location.id, out, bytes))
 API(cuMemMap, (CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle h,
-    unsigned long long flags), stand_in_failure)
+    unsigned long long flags), map(address, h))
+API(cuMemRetainAllocationHandle, (CUmemGenericAllocationHandle *out, void *address),
+    retain(out, address))
 API(cuMemAddressReserve, (CUdeviceptr *out, size_t bytes, size_t alignment, CUdeviceptr hint,
     unsigned long long flags), (*out = __sync_fetch_and_add(&next_address, 1ULL << 36), CUDA_SUCCESS))
 
 API(cuMemFree, (CUdeviceptr address), give(address))
-API(cuMemFreeAsync, (CUdeviceptr address, CUstream s), give(address))
+API(cuMemFreeAsync, (CUdeviceptr address, CUstream s), give_to_pool(address))
 API(cuMemFreeAsync_ptsz, (CUdeviceptr address, CUstream s), give(address))
 API(cuArrayDestroy, (CUarray array), give((CUdeviceptr)array))
 API(cuMipmappedArrayDestroy, (CUmipmappedArray array), give((CUdeviceptr)array))

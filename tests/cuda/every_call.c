@@ -109,6 +109,24 @@ static SITE void by_cuMemCreate_with_views(void)
 	FAILING(cuMemUnmap(range + 6 * MIB, 2 * MIB));
 }
 
+/* As NCCL does, it looks the handle up again and releases that. The view still holds the memory. */
+static SITE void by_cuMemCreate_retained(void)
+{
+	CUmemGenericAllocationHandle again;
+	CUdeviceptr range;
+
+	cuMemAddressReserve(&range, 64 * MIB, 0, 0, 0);
+	for (size_t i = 0; i < 3; i++) {
+		cuMemCreate(&b.d, 2 * MIB, &on_gpu_2, 0);
+		cuMemMap(range + 2 * i * MIB, 2 * MIB, 0, b.d, 0);
+		cuMemRetainAllocationHandle(&again, (void *)(range + 2 * i * MIB));
+		FAILING(cuMemRetainAllocationHandle(&again, (void *)(range + 2 * i * MIB)));
+		cuMemRelease(again);
+		cuMemRelease(b.d);
+	}
+	cuMemUnmap(range, 2 * MIB);
+}
+
 /* Each kind of reset clears gpu 3 and no other, unless it fails. */
 static SITE void by_cudaMalloc_after_resets(int kind)
 {
@@ -136,6 +154,7 @@ int main(int argc, char **argv)
 #define RUN(name, allocate, release) by_##name();
 	PAIRS(RUN)
 	by_cuMemCreate_with_views();
+	by_cuMemCreate_retained();
 	by_cudaMalloc_after_resets(argc > 1 ? argv[1][0] : 'r');
 	say("DONE");
 	await_line();

@@ -58,6 +58,11 @@ const char *cudaGetErrorString(cudaError_t error)
 	return "an error of the stand-in";
 }
 
+const char *cudaGetErrorName(cudaError_t error)
+{
+	return "cudaErrorOfTheStandIn";
+}
+
 #define API(name, parameters, result)                                                              \
 	__attribute__((noinline)) cudaError_t name parameters                                      \
 	{                                                                                          \
@@ -106,6 +111,9 @@ API(cudaSetDevice, (int ordinal), choose(ordinal))
 API(cudaGetDevice, (int *out), (*out = stand_in_ordinal, 0))
 API(cudaGetDeviceCount, (int *out), (*out = stand_in_count(), 0))
 API(cudaGetDeviceProperties, (struct cudaDeviceProp *out, int ordinal), describe(out))
+API(cudaDeviceGetAttribute, (int *out, enum cudaDeviceAttr which, int ordinal),
+    (*out = which == cudaDevAttrMemoryPoolsSupported, 0))
+API(cudaMemPoolTrimTo, (cudaMemPool_t pool, size_t kept), stand_in_trim())
 API(cudaDriverGetVersion, (int *out), (*out = CUDA_VERSION, 0))
 API(cudaMemGetInfo, (size_t *free, size_t *all), (*free = stand_in_free_bytes(), *all = GPU_BYTES, 0))
 API(cudaDeviceGetStreamPriorityRange, (int *least, int *most), (*least = 0, *most = -1, 0))

@@ -19,6 +19,10 @@ static const struct leaf_spec {
 	double resolution_bytes;
 } leaf_specs[] = {
 	{ACCOUNT_PYTHON, KIND_LIVE, EVIDENCE_OWN, false, PAGE_RESOLUTION_BYTES},
+	/* Blocks in these allocators' caches look in use, and large ones count by their pages. */
+	{ACCOUNT_FOREIGN_SMALL, KIND_LIVE, EVIDENCE_OWN, false, LIVE_RESOLUTION_BYTES},
+	{ACCOUNT_FOREIGN_MEDIUM, KIND_LIVE, EVIDENCE_OWN, false, PAGE_RESOLUTION_BYTES},
+	{ACCOUNT_FOREIGN, KIND_LIVE, EVIDENCE_OWN, false, PAGE_RESOLUTION_BYTES},
 	{MAPPED_CLASS, KIND_LIVE, EVIDENCE_STACKS, false, LIVE_RESOLUTION_BYTES},
 	{ACCOUNT_THREADS, KIND_LIVE, EVIDENCE_STACKS, false, TRANSIENT_SPAWN_BYTES},
 	{ACCOUNT_CHILDREN, KIND_LIVE, EVIDENCE_STACKS, false, TRANSIENT_SPAWN_BYTES},
@@ -241,6 +245,29 @@ static void add_measured_leaves(struct builder *builder)
 			              &(struct quantity){.account = spec->account + MAX(gpu, 0)});
 }
 
+static struct leaf *find_leaf(const struct builder *builder, uint32_t account)
+{
+	array_for_each (struct leaf, leaf, builder->tree.leaves)
+		if (leaf->quantity.account == account)
+			return leaf;
+	return NULL;
+}
+
+/* What the driver pins is shared memory to the kernel, and is then a part of that leaf. */
+static void merge_pinned(struct builder *builder)
+{
+	struct leaf *shared = find_leaf(builder, ACCOUNT_SHARED),
+		    *pinned = find_leaf(builder, ACCOUNT_PINNED);
+
+	if (!shared || (pinned ? shared->trend.bytes_per_s < pinned->trend.bytes_per_s / 2
+	                       : !builder->timeline->latest->gpus->len))
+		return;
+	shared->has_pinned = true;
+	if (pinned)
+		g_array_remove_index(builder->tree.leaves,
+		                     pinned - (struct leaf *)builder->tree.leaves->data);
+}
+
 static bool is_of_chunks(const struct leaf *leaf)
 {
 	return leaf->quantity.account == ACCOUNT_CHUNKS ||
@@ -252,6 +279,8 @@ static bool is_within(const struct leaf *leaf, uint32_t account)
 {
 	if (account == ACCOUNT_HEAP)
 		return is_of_chunks(leaf);
+	if (account == ACCOUNT_FOREIGN_HEAP)
+		return account_is_foreign(leaf->quantity.account);
 	if (account == ACCOUNT_ANONYMOUS)
 		return leaf->process_per_s && leaf->evidence != EVIDENCE_STACKS;
 	return true;
@@ -357,12 +386,14 @@ struct account_tree accounts__measure(const struct timeline *timeline, int gpu,
 	g_array_set_clear_func(builder.tree.leaves, clear_leaf);
 	measure_total(&builder, series);
 	add_measured_leaves(&builder);
+	merge_pinned(&builder);
 	if (!builder.tree.total.is_rising)
 		follow_largest_leaf(&builder, series);
 	if (gpu < 0) {
 		/* A remainder explains a rise of the total, and without one it is only noise. */
 		if (trend__may_rise(&builder.tree.total)) {
 			add_remainder(&builder, KIND_RETAINED, ACCOUNT_HEAP);
+			add_remainder(&builder, KIND_RETAINED, ACCOUNT_FOREIGN_HEAP);
 			add_remainder(&builder, KIND_LIVE, ACCOUNT_ANONYMOUS);
 			builder.tree.total.is_sure &= !may_be_higher_peaks(&builder);
 		}

@@ -2,7 +2,8 @@
  * Splits a resource into a tree of accounts, summed over the job's processes, and finds the leaves
  * that rise. Every byte is in one leaf.
  *
- *   host = glibc's heaps (each size class, and free chunks) + Python's pools + shared + copies
+ *   host = glibc's heaps (each size class, and free chunks) + other allocators' (three bands of
+ *          sizes, and free pages) + Python's pools + shared + copies
  *          + the rest (mappings, threads, children, pinned memory, and other)
  *   gpu  = PyTorch's cache (tensors, and free segments) + CUDA's own calls + other
  */

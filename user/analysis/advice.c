@@ -29,6 +29,8 @@ static const struct advice {
 	{KIND_LIVE, ANY_SPACE, CLUE_MODEL, 0.5,
          "These are parameters or optimizer state. An earlier model is still referenced, often "
          "through a trainer, a scheduler or a list of results."},
+	{KIND_LIVE, ANY_SPACE, CLUE_TRAINER_EVALUATION, 0.5, ADVICE_TRAINER_EVALUATION},
+	{KIND_LIVE, ANY_SPACE, CLUE_LIGHTNING_PREDICTION, 0.5, ADVICE_LIGHTNING_PREDICTION},
 	{KIND_LIVE, SPACE_TENSOR, 0, 0,
          "This line makes the tensors; look for where they are stored. Keep .item() or "
          ".detach().cpu() instead."},

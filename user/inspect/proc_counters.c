@@ -5,6 +5,10 @@
 #include "base/file.h"
 #include "probe_abi.h"
 
+#define LEAST_BATCH_PAGES 32
+/* Resident memory moves by this much anyway. */
+#define HUGE_PAGE_BYTES (2 << 20)
+
 struct proc_counters proc_counters__read(const struct process *process)
 {
 	g_autofree char *status = file__read(process->proc_fd, "status");
@@ -32,7 +36,26 @@ struct sharing proc_counters__sharing(const struct process *process)
 			file__number(rollup, "SwapPss"),
 		MAX(anonymous - file__number(rollup, "Private_Dirty") - lazy_free, 0),
 		lazy_free,
+		anonymous,
 	};
+}
+
+int64_t proc_counters__most_error_bytes(long cpus)
+{
+	int64_t bytes = cpus * MAX(2 * cpus, LEAST_BATCH_PAGES) * (int64_t)PAGE_BYTES;
+
+	return bytes > HUGE_PAGE_BYTES ? bytes : 0;
+}
+
+/* What the process took or freed meanwhile is no error. */
+int64_t proc_counters__error_bytes(int64_t before_bytes, int64_t exact_bytes, int64_t after_bytes,
+                                   int64_t most_bytes)
+{
+	int64_t low = MIN(before_bytes, after_bytes), high = MAX(before_bytes, after_bytes);
+
+	if (!exact_bytes || !low)
+		return 0;
+	return CLAMP(CLAMP(exact_bytes, low, high) - exact_bytes, -most_bytes, most_bytes);
 }
 
 GHashTable *proc_counters__mapped_files(const struct process *process)

@@ -1,5 +1,7 @@
 #include "privileged/gpu_monitor.h"
 
+#include <poll.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -11,10 +13,15 @@
 #define FIRST_WAIT_S 8.0
 #define WAIT_S       0.7
 #define POLL_US      250
+/* The driver is let go when a job has ended, or nobody has asked for longer than a resting job
+ * waits. */
+#define IDLE_LOOK_MS 1000
+#define MOST_IDLE_S  30.0
 
 struct gpu_reading {
-	atomic_uint version;    /* odd while it is being written */
-	_Atomic double begun_s; /* when the calls began; 0 before the first */
+	atomic_uint version;     /* odd while it is being written */
+	_Atomic double begun_s;  /* when the calls began; 0 before the first */
+	atomic_bool is_released; /* the next reading has to start the driver again */
 	double took_s;
 	struct nvml nvml;
 };
@@ -36,13 +43,46 @@ static void copy_reading(struct nvml *to, const struct nvml *from,
 	}
 }
 
+static bool lists_ended_process(const struct nvml *nvml)
+{
+	for (const struct nvml_gpu *gpu = nvml->gpus; gpu < nvml->gpus + nvml->count; gpu++)
+		for (unsigned i = 0; i < gpu->process_count; i++)
+			if (gpu->processes[i].pid > 0 && kill(gpu->processes[i].pid, 0) &&
+			    errno == ESRCH)
+				return true;
+	return false;
+}
+
+static bool lists_any_process(const struct nvml *nvml)
+{
+	for (const struct nvml_gpu *gpu = nvml->gpus; gpu < nvml->gpus + nvml->count; gpu++)
+		if (gpu->process_count)
+			return true;
+	return false;
+}
+
+/* Returns false when nobody is left to ask. */
+static bool await_request(int fd, const struct nvml *last, struct gpu_reading *shared)
+{
+	char requests[256];
+
+	while (last->is_loaded && !shared->is_released &&
+	       !poll(&(struct pollfd){fd, POLLIN, 0}, 1, IDLE_LOOK_MS)) {
+		if (now_s() > shared->begun_s + MOST_IDLE_S || !lists_any_process(last) ||
+		    lists_ended_process(last)) {
+			shared->is_released = true;
+			nvml__release();
+		}
+	}
+	return read(fd, requests, sizeof(requests)) > 0;
+}
+
 static G_GNUC_NORETURN void serve(int fd, struct gpu_reading *shared)
 {
 	static struct nvml own;
-	char requests[256];
 
 	child__begin("memtrace-nvml", &fd, 1);
-	while (read(fd, requests, sizeof(requests)) > 0) {
+	while (await_request(fd, &own, shared)) {
 		double begun_s = now_s();
 		bool was_loaded = own.is_loaded;
 
@@ -52,6 +92,7 @@ static G_GNUC_NORETURN void serve(int fd, struct gpu_reading *shared)
 		shared->took_s = was_loaded ? now_s() - begun_s : 0;
 		shared->version++;
 		shared->begun_s = begun_s;
+		shared->is_released = false;
 	}
 	_exit(0);
 }
@@ -87,7 +128,9 @@ int gpu_monitor__read(struct gpu_monitor *monitor, double most_age_s,
 	double asked_s = now_s(), oldest_s = asked_s - most_age_s;
 	bool is_hung = shared->begun_s < monitor->unanswered_s,
 	     is_fresh = shared->begun_s >= oldest_s;
-	double deadline_s = asked_s + (is_hung ? 0 : shared->begun_s ? WAIT_S : FIRST_WAIT_S);
+	double deadline_s = asked_s + (is_hung                                   ? 0
+	                               : shared->begun_s && !shared->is_released ? WAIT_S
+	                                                                         : FIRST_WAIT_S);
 	unsigned version;
 
 	if (!is_fresh)

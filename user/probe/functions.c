@@ -7,6 +7,8 @@
 #define HEAP(name, ...)      {name, LIBRARY_LIBC, FAMILY_HEAP, {__VA_ARGS__}}
 #define MAPPING(name, ...)   {name, LIBRARY_LIBC, FAMILY_MAPPING, {__VA_ARGS__}}
 #define PEAK(name, family, call) {name, LIBRARY_LIBC, family, {.action = (call)}}
+#define SYSCALL(...) \
+	MAPPING("syscall", __VA_ARGS__, .whole_pages = true, .may_throw = true, .is_syscall = true)
 #define WRITE(name, fd_arg)  {name, LIBRARY_LIBC, FAMILY_FILE, {CALL_WRITE, .address_arg = (fd_arg)}}
 #define FOREIGN(name, ...)   {name, LIBRARY_ALLOCATOR, FAMILY_HEAP, {__VA_ARGS__, .is_foreign = true}}
 #define DELETE(name)         FOREIGN(name, CALL_FREE, .address_arg = 1)
@@ -35,6 +37,9 @@ const struct function functions[] = {
 	MAPPING("munmap", CALL_UNMAP, .address_arg = 1, .size_arg = 2),
 	MAPPING("mremap", CALL_REMAP, .address_arg = 1, .size_arg = 3, .whole_pages = true),
 	MAPPING("mmap", CALL_MAP, .size_arg = 2, .whole_pages = true),
+	/* It may also be clone or sigreturn, which no return probe survives. */
+	SYSCALL(CALL_MAP, .size_arg = 2),
+	SYSCALL(CALL_REMAP, .address_arg = 1, .size_arg = 3),
 
 	PEAK("munmap", FAMILY_MAPPING_PEAK, CALL_GIVE_BACK),
 	PEAK("mremap", FAMILY_MAPPING_PEAK, CALL_ASK_TO_REMAP),
@@ -87,6 +92,7 @@ const struct function functions[] = {
 	DRIVER("cuMemUnmap", CUDA_UNMAP, .address_arg = 1, .key_space = KEY_VIEW),
 	DRIVER("cuCtxDestroy_v2", .action = CUDA_RESET),
 	DRIVER("cuDevicePrimaryCtxReset_v2", CUDA_RESET, .device_arg = 1),
+	DRIVER("cuMemRetainAllocationHandle", CUDA_RETAIN, .result_arg = 1),
 	DRIVER("cuMemMap", CUDA_MAP, .key_space = KEY_VIEW),
 	DRIVER("cuMemCreate", GIVES, .key_space = KEY_HANDLE),
 	DRIVER("cuMemAlloc_v2", GIVES),

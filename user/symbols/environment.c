@@ -4,6 +4,7 @@
 
 #define MAX_VARIABLES   4096
 #define MAX_ENTRY_BYTES 1024
+#define MAX_START_BYTES (1 << 20)
 
 /* A program that uses `environ` has its own copy, which libc then uses too. */
 static uint64_t find_environ(struct modules *modules, const struct process *process,
@@ -45,5 +46,21 @@ char *environment__get(struct modules *modules, const struct process *process,
 		if (!strncmp(entry, name, length) && entry[length] == '=')
 			return g_strdup(entry + length + 1);
 	}
+	return NULL;
+}
+
+char *environment__at_start(const struct process *process, const char *name)
+{
+	auto_close int fd = process__open_file(process, JOB_FILE_PROC, "environ");
+	g_autofree char *text = g_malloc(MAX_START_BYTES + 1);
+	size_t bytes = 0, length = strlen(name);
+	ssize_t got;
+
+	while (fd >= 0 && (got = read(fd, text + bytes, MAX_START_BYTES - bytes)) > 0)
+		bytes += got;
+	text[bytes] = '\0';
+	for (const char *entry = text; entry < text + bytes; entry += strlen(entry) + 1)
+		if (!strncmp(entry, name, length) && entry[length] == '=')
+			return g_strdup(entry + length + 1);
 	return NULL;
 }

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "probe_abi.h"
 #include "symbols/debug_file.h"
 
@@ -135,6 +136,27 @@ static void count_scanned(const struct module *module, size_t index)
 		release_pages(module);
 }
 
+/*
+ * Before Linux 6.8, maps shows an overlay's file by the inode underneath.
+ * Mapped here, the same file shows in the same way.
+ */
+static bool maps_alike(int fd, const struct region *region)
+{
+	void *page = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE, fd, 0);
+	const struct region *own;
+	struct maps *maps;
+	bool is_alike;
+
+	if (page == MAP_FAILED)
+		return false;
+	maps = maps__parse(file__read(AT_FDCWD, "/proc/self/maps"));
+	own = maps__find(maps, (uintptr_t)page);
+	is_alike = own && own->inode == region->inode && own->device == region->device;
+	maps__free(maps);
+	munmap(page, PAGE_BYTES);
+	return is_alike;
+}
+
 static int open_region(const struct process *process, const struct region *region)
 {
 	struct stat status;
@@ -142,7 +164,8 @@ static int open_region(const struct process *process, const struct region *regio
 
 	if (fd < 0)
 		fd = process__open_file(process, JOB_FILE_REGULAR, region->name);
-	if (fd >= 0 && (fstat(fd, &status) || status.st_ino != region->inode)) {
+	if (fd >= 0 &&
+	    (fstat(fd, &status) || (status.st_ino != region->inode && !maps_alike(fd, region)))) {
 		close(fd);
 		return -ESTALE;
 	}

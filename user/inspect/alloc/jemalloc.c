@@ -4,6 +4,7 @@
 
 #define RANGE_PAGES  (TALLY_RANGE_BYTES / PAGE_BYTES)
 #define SMALL_SIZES  36
+#define LISTED_SIZES 64
 #define SLAB_BIT     (1 << 12)
 #define STATE_ACTIVE 0
 
@@ -40,7 +41,7 @@ static unsigned class_of(const struct layout *layout, const struct extent *exten
 static void list_sizes(uint32_t *block_bytes)
 {
 	block_bytes[0] = 8;
-	for (uint32_t i = 1, bytes = 16; i < SMALL_SIZES; i++) {
+	for (uint32_t i = 1, bytes = 16; i < LISTED_SIZES; i++) {
 		block_bytes[i] = bytes;
 		bytes += MAX(1U << (g_bit_storage(bytes) - 3), 16);
 	}
@@ -83,6 +84,15 @@ static void count_slab(const struct allocator_copy *copy, const struct layout *l
 		           slab->bytes / block_bytes - free_blocks);
 }
 
+/* The extent has a page more, so that blocks do not all start in the same cache line. */
+static uint64_t large_block_bytes(const struct allocator_copy *copy, const struct extent *extent,
+                                  uint64_t entry)
+{
+	uint64_t listed = entry >> 48 < LISTED_SIZES ? copy->block_bytes[entry >> 48] : 0;
+
+	return listed + PAGE_BYTES == extent->bytes ? listed : extent->bytes;
+}
+
 static void count(const struct allocator_copy *copy, uint64_t start, struct tally *tally)
 {
 	uint64_t entries[RANGE_PAGES];
@@ -107,7 +117,8 @@ static void count(const struct allocator_copy *copy, uint64_t start, struct tall
 		else if (!layout && extent.bits & SLAB_BIT && entries[page] & 1)
 			tally__refuse(tally, extent.address, extent.bytes);
 		else
-			tally__add(tally, extent.address, extent.bytes, extent.bytes, !!layout);
+			tally__add(tally, extent.address, extent.bytes,
+			           large_block_bytes(copy, &extent, entries[page]), !!layout);
 		page += extent.bytes / PAGE_BYTES - 1;
 	}
 }

@@ -3,10 +3,14 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "symbols/environment.h"
+
 /* A reading of the floor has to span a step: this long, or about as many reports as the last. */
 #define LEAST_READING_S     0.5
 #define LEAST_REPORTS_SHARE 0.5
 #define ENOUGH_REPORTS      4000
+/* For a stream to finish its work, and a pool to be trimmed. */
+#define RETRY_S 1.0
 
 void gpus__init(struct gpus *gpus, const struct process *process, const struct nvml *nvml,
                 const struct probes *probes)
@@ -22,75 +26,72 @@ static int count_of(const struct nvml *nvml)
 	return (int)nvml->count;
 }
 
-/* A container has only some of the devices, and numbers them from 0. */
-static void list_present(const struct gpus *gpus, int present[MAX_GPUS])
+static unsigned list_present(const struct gpus *gpus)
 {
 	auto_close int devices =
 		count_of(gpus->nvml) ? process__open_file(gpus->process, JOB_FILE_FOLDER, "/dev")
 				     : -1;
-	int count = 0;
+	unsigned present = 0;
 
-	for (int i = 0; i < MAX_GPUS; i++)
-		present[i] = i;
 	for (int i = 0; i < count_of(gpus->nvml); i++) {
 		g_autofree char *path = g_strdup_printf("nvidia%u", gpus->nvml->gpus[i].minor);
 
-		if (!faccessat(devices, path, F_OK, AT_SYMLINK_NOFOLLOW))
-			present[count++] = i;
+		present |= faccessat(devices, path, F_OK, AT_SYMLINK_NOFOLLOW) ? 0 : 1U << i;
 	}
+	return present;
 }
 
-static int index_named(const struct gpus *gpus, const int present[MAX_GPUS], const char *name)
+/* These are set before the program starts. */
+static void read_launch_settings(struct gpus *gpus)
 {
-	guint64 number;
+	g_autofree char *step = environment__at_start(gpus->process, "SLURM_STEP_GPUS"),
+			*job = environment__at_start(gpus->process, "SLURM_JOB_GPUS"),
+			*uncached = environment__at_start(gpus->process,
+	                                                  "PYTORCH_NO_CUDA_MEMORY_CACHING");
 
-	if (g_ascii_string_to_unsigned(name, 10, 0, MAX_GPUS - 1, &number, NULL))
-		return present[number];
-	for (int i = 0; *name && i < count_of(gpus->nvml); i++)
-		if (g_str_has_prefix(gpus->nvml->gpus[i].uuid, name))
-			return i;
-	return -1;
+	gpus->clues.granted = devices__parse_minors(gpus->nvml, step ?: job);
+	gpus->is_uncached = uncached && strcmp(uncached, "0") != 0;
+	gpus->has_launch_settings = true;
+}
+
+static unsigned list_listed(const struct gpus *gpus)
+{
+	unsigned listed = 0;
+
+	for (int i = 0; i < count_of(gpus->nvml); i++)
+		listed |= nvml__used_bytes(gpus->nvml, i, gpus->process->pid) < 0 ? 0 : 1U << i;
+	return listed;
 }
 
 void gpus__set_visible(struct gpus *gpus, const char *visible)
 {
-	g_auto(GStrv) names = g_strsplit(visible ?: "", ",", MAX_GPUS);
-	int present[MAX_GPUS];
-
-	list_present(gpus, present);
-	memcpy(gpus->visible, present, sizeof(present));
-	for (int i = 0; names[i]; i++) {
-		int index = index_named(gpus, present, g_strstrip(names[i]));
-
-		/* CUDA too stops at the first name that it does not know. */
-		if (index < 0)
-			break;
-		gpus->visible[i] = index;
-	}
+	if (!gpus->has_launch_settings)
+		read_launch_settings(gpus);
+	gpus->clues.present = list_present(gpus);
+	gpus->clues.has_visible = visible;
+	g_strlcpy(gpus->clues.visible, visible ?: "", sizeof(gpus->clues.visible));
+	gpus->clues.listed = list_listed(gpus);
+	devices__number(gpus->nvml, &gpus->clues, gpus->visible);
 }
 
-/* CUDA may order the devices otherwise than NVML, but a process on one device leaves no doubt. */
 static void correct_by_use(struct gpus *gpus)
 {
-	int listed = 0, listed_index = 0, used = 0, used_ordinal = 0;
+	struct device_clues *clues = &gpus->clues;
+	bool is_on_one;
 
-	for (int i = 0; i < MAX_GPUS; i++) {
-		if (nvml__used_bytes(gpus->nvml, i, gpus->process->pid) >= 0) {
-			listed++;
-			listed_index = i;
-		}
-		if (gpus->state->gauges[i].reports || gpus->was_tracked[ACCOUNT_CUDA + i]) {
-			used++;
-			used_ordinal = i;
-		}
-		gpus->index_of[i] = gpus->visible[i];
-	}
-	if (listed == 1 && used == 1)
-		gpus->index_of[used_ordinal] = listed_index;
-	gpus->index_of[UNKNOWN_GPU] =
-		listed == 1 ? listed_index : gpus->index_of[used == 1 ? used_ordinal : 0];
+	clues->listed = list_listed(gpus);
+	for (int i = 0; i < MAX_GPUS; i++)
+		if (gpus->state->gauges[i].reports || gpus->was_tracked[ACCOUNT_CUDA + i])
+			clues->used |= 1U << i;
+	gpus->is_order_open = !devices__number(gpus->nvml, clues, gpus->index_of);
+	is_on_one = __builtin_popcount(clues->listed) == 1;
+	gpus->index_of[UNKNOWN_GPU] = is_on_one
+	                                      ? __builtin_ctz(clues->listed)
+	                                      : gpus->index_of[__builtin_popcount(clues->used) == 1
+	                                                               ? __builtin_ctz(clues->used)
+	                                                               : 0];
 	gpus->is_guessing =
-		listed != 1 && count_of(gpus->nvml) > 1 &&
+		!is_on_one && count_of(gpus->nvml) > 1 &&
 		(gpus->was_tracked[ACCOUNT_CUDA + UNKNOWN_GPU] || gpus->failed_on_unknown);
 }
 
@@ -115,9 +116,20 @@ static bool is_segment(const struct gpus *gpus, const struct stack_usage *usage)
 	return false;
 }
 
+/* Where the CUDA calls are not probed, the driver's own mmap shows instead. */
+static bool is_pinned_by_driver(const struct stack_usage *usage)
+{
+	const char *module = usage->stack->depth > 1 ? usage->stack->frames[1]->module : NULL;
+
+	return usage->account == ACCOUNT_SHARED && module &&
+	       functions__library_of(module) == LIBRARY_CUDA;
+}
+
 static void translate_usages(const struct gpus *gpus, GArray *usages)
 {
 	array_for_each (struct stack_usage, usage, usages) {
+		if (is_pinned_by_driver(usage))
+			usage->account = ACCOUNT_PINNED;
 		if (is_segment(gpus, usage))
 			usage->account += ACCOUNT_RESERVED - ACCOUNT_CUDA;
 		usage->account = gpus__translate(gpus, usage->account);
@@ -147,6 +159,27 @@ static void read_gauge(struct gpus *gpus, int ordinal, double hook_age_s, GArray
 	readings__add(readings, ACCOUNT_GAP + index, reserved - low);
 }
 
+/* Of the MIG instances that the job is on: all their memory, and the room in the fullest. */
+static struct limit limit_of_instances(const struct gpus *gpus, const struct nvml_gpu *gpu,
+                                       const struct sample *sample)
+{
+	struct limit limit = {0, INT64_MAX, LIMIT_DEVICE};
+	g_autoptr(GHashTable) counted = g_hash_table_new(NULL, NULL);
+
+	array_for_each (struct process_sample, process, sample->processes) {
+		int place = nvml__instance_of(gpu, process->pid);
+
+		if (place < 0 && process->pid == gpus->process->pid)
+			place = nvml__instance_named(gpu, gpus->clues.visible);
+		if (place < 0 ||
+		    !g_hash_table_add(counted, GUINT_TO_POINTER(gpu->instances[place].id)))
+			continue;
+		limit.bytes += gpu->instances[place].total_bytes;
+		limit.room_bytes = MIN(limit.room_bytes, gpu->instances[place].free_bytes);
+	}
+	return limit.bytes ? limit : (struct limit){0};
+}
+
 static struct gpu_sample *gpu_of(struct sample *sample, const struct nvml *nvml, int index)
 {
 	struct gpu_sample gpu = {.index = index, .is_independent = true};
@@ -165,7 +198,7 @@ static struct gpu_sample *gpu_of(struct sample *sample, const struct nvml *nvml,
 	return &g_array_index(sample->gpus, struct gpu_sample, at);
 }
 
-static void add_to_gpu(const struct gpus *gpus, int index, struct process_sample *process,
+static void add_to_gpu(struct gpus *gpus, int index, struct process_sample *process,
                        struct sample *sample)
 {
 	const struct reading *tracked = readings__find(process->readings, ACCOUNT_CUDA + index);
@@ -186,6 +219,10 @@ static void add_to_gpu(const struct gpus *gpus, int index, struct process_sample
 	if (!is_in_use)
 		return;
 	gpu = gpu_of(sample, gpus->nvml, index);
+	if (index < count_of(gpus->nvml) && gpus->nvml->gpus[index].is_split) {
+		gpu->limit = limit_of_instances(gpus, &gpus->nvml->gpus[index], sample);
+		gpus->lacks_instance = !gpu->limit.bytes;
+	}
 	gpu->used_bytes += used >= 0 ? used : seen;
 	gpu->cached_bytes += cached;
 	gpu->is_independent &= used >= 0;
@@ -221,6 +258,14 @@ const char *gpus__blind_spot(const struct gpus *gpus)
 	if (gpus->is_guessing)
 		return "A thread chose its GPU unseen, so its CUDA calls may be shown "
 		       "under the wrong one.";
+	if (gpus->is_order_open)
+		return "CUDA numbers its GPUs otherwise than its environment says, so tensors may "
+		       "be "
+		       "shown under the wrong one of them.";
+	if (gpus->lacks_instance)
+		return "Its GPU is in MIG mode, and NVML does not say which instance it is on, so "
+		       "the "
+		       "limit is not known.";
 	return NULL;
 }
 
@@ -235,10 +280,41 @@ bool gpus__take_allocations(struct gpus *gpus)
 	return gpus->allocations > before;
 }
 
+static bool awaits_retry(const struct gpus *gpus)
+{
+	return now_s() < gpus->retry_ends_s && !gpus->state->fate.is_dying &&
+	       !gpus->state->fate.has_ended;
+}
+
 bool gpus__has_failure(const struct gpus *gpus)
 {
-	return gpus->state->failures[0].count != gpus->failures[0] ||
+	return (gpus->state->failures[0].count != gpus->failures[0] && !awaits_retry(gpus)) ||
 	       gpus->state->failures[1].count != gpus->failures[1];
+}
+
+/* It never calls the hook. Newer versions trim the pool and try once more; older ones throw. */
+static bool is_async_backend(const struct stack *stack)
+{
+	return stack->clues & CLUE_POOL && strstr(stack->frames[0]->function ?: "", "Async");
+}
+
+/* PyTorch's own cache frees what it can and tries again, and reports it if that fails too. */
+static bool is_retried_by_cache(const struct gpus *gpus, const struct stack *stack)
+{
+	return stack->clues & CLUE_POOL && !gpus->is_uncached && !is_async_backend(stack);
+}
+
+/* A convolution catches the error of a workspace that is too large, and takes another plan. */
+static bool is_caught_by_cudnn(const struct stack *stack)
+{
+	static const char *const catchers[] = {"at::native::run_single_conv",
+	                                       "at::native::run_fused_conv"};
+
+	for (size_t i = 0; i < stack->depth && !stack->frames[i]->is_python; i++)
+		for (size_t j = 0; j < G_N_ELEMENTS(catchers); j++)
+			if (g_str_has_prefix(stack->frames[i]->function ?: "", catchers[j]))
+				return true;
+	return false;
 }
 
 bool gpus__take_failure(struct gpus *gpus, const struct resolver *resolver, bool torch_reports,
@@ -251,12 +327,21 @@ bool gpus__take_failure(struct gpus *gpus, const struct resolver *resolver, bool
 		struct gpu_failure seen = gpus->state->failures[i];
 		uint64_t count = seen.count - gpus->failures[i];
 		const struct stack *stack = count ? resolver__stack(resolver, seen.stack_id) : NULL;
-		struct gauge gauge =
-			seen.gpu < MAX_GPUS ? gpus->state->gauges[seen.gpu] : (struct gauge){0};
+		bool has_recovered = seen.gpu & GPU_RECOVERED;
+		struct gauge gauge;
 
+		seen.gpu &= ~GPU_RECOVERED;
+		gauge = seen.gpu < MAX_GPUS ? gpus->state->gauges[seen.gpu] : (struct gauge){0};
+		if (count && is_async_backend(stack)) {
+			gpus->retry_ends_s = gpus->retry_ends_s ?: now_s() + RETRY_S;
+			if (awaits_retry(gpus))
+				continue;
+			gpus->retry_ends_s = 0;
+			count = !has_recovered;
+		}
 		gpus->failures[i] = seen.count;
-		/* PyTorch empties its cache and tries again, and reports it if that fails too. */
-		if (!count || (!i && torch_reports && stack->clues & CLUE_POOL))
+		if (!count || (!i && torch_reports && is_retried_by_cache(gpus, stack)) ||
+		    is_caught_by_cudnn(stack))
 			continue;
 		*failure = (struct failure){
 			.count = failure->count + count,

@@ -1,7 +1,7 @@
 /* One process's GPUs: which device each of its ordinals is, and what the probes say about them. */
 #pragma once
 
-#include "inspect/gpu/nvml.h"
+#include "inspect/gpu/devices.h"
 #include "session/reader/collector.h"
 
 struct gpus {
@@ -9,9 +9,12 @@ struct gpus {
 	const struct nvml *nvml;
 	const struct probes *probes;
 	const struct probe_process *state;
-	int visible[MAX_GPUS];   /* by ordinal, as the environment has it */
+	struct device_clues clues;
+	int visible[MAX_GPUS];   /* by ordinal, as of gpus__set_visible() */
 	int index_of[GPU_SLOTS]; /* the same, corrected by what is in use */
-	bool is_guessing;        /* which device UNKNOWN_GPU is */
+	bool is_order_open, lacks_instance;
+	bool has_launch_settings, is_uncached;
+	bool is_guessing; /* which device UNKNOWN_GPU is */
 	bool failed_on_unknown;
 	bool was_tracked[ACCOUNTS];
 	struct {
@@ -19,6 +22,7 @@ struct gpus {
 		double at_s;
 	} read[MAX_GPUS];
 	uint64_t failures[2], allocations;
+	double retry_ends_s; /* until then, a failed call may yet be repeated with success; or 0 */
 };
 
 void gpus__init(struct gpus *gpus, const struct process *process, const struct nvml *nvml,

@@ -14,7 +14,7 @@
 #define NVML_FRESH_S 1.0
 /* A process's mapped files are looked at when they have gained this much. */
 #define FILE_STEP_BYTES (8 << 20)
-/* Likewise its page tables, for lazily freed pages. */
+/* Likewise its page tables, for lazily freed pages and for the error of its counter. */
 #define LAZY_FREE_STEP_BYTES (4 << 20)
 
 /* What is kept about one process from one sample to the next. */
@@ -27,6 +27,7 @@ struct process_totals {
 	int64_t shared_bytes; /* with its relatives, after a fork */
 	int64_t lazy_free_bytes;
 	int64_t rolled_up_bytes; /* its anonymous bytes when lazy_free_bytes was read */
+	int64_t error_bytes;     /* by which the counter was too high then */
 	int descriptors;
 	GHashTable *mapped_files;
 	int64_t looked_at_file_bytes;
@@ -41,6 +42,7 @@ struct job_totals {
 	double sharing_due_s, lazy_free_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
 	int64_t common_bytes; /* the anonymous pages that several of its processes have */
 	int64_t tmpfs_bytes;
+	int64_t most_error_bytes; /* of a counter, on this machine */
 	GArray *first_mounts;
 	int64_t room_bytes; /* the most that there has been since everything was last made due */
 	struct limit tmpfs_limit;
@@ -56,10 +58,12 @@ static void free_process_totals(void *own)
 
 struct job_totals *job_totals__new(struct tracer *tracer, const struct process_tree *tree)
 {
-	struct job_totals totals = {.tracer = tracer,
-	                            .tree = tree,
-	                            .by_generation = g_hash_table_new(NULL, NULL),
-	                            .processes = g_ptr_array_new()};
+	struct job_totals totals = {
+		.tracer = tracer,
+		.tree = tree,
+		.most_error_bytes = proc_counters__most_error_bytes(sysconf(_SC_NPROCESSORS_CONF)),
+		.by_generation = g_hash_table_new(NULL, NULL),
+		.processes = g_ptr_array_new()};
 
 	return g_memdup2(&totals, sizeof(totals));
 }
@@ -142,14 +146,23 @@ static GPtrArray *find_forked(const struct job_totals *totals)
 	return forked;
 }
 
-static void note_lazy_free(struct process_totals *own, const struct sharing *sharing)
+static struct sharing roll_up(const struct job_totals *totals, struct process_totals *own)
 {
-	own->lazy_free_bytes = sharing->lazy_free_bytes;
+	const struct process *process = own->of->process;
+	int64_t before_bytes =
+		totals->most_error_bytes ? proc_counters__anonymous_bytes(process) : 0;
+	struct sharing sharing = proc_counters__sharing(process);
+
+	if (totals->most_error_bytes)
+		own->error_bytes = proc_counters__error_bytes(
+			before_bytes, sharing.exact_bytes, proc_counters__anonymous_bytes(process),
+			totals->most_error_bytes);
+	own->lazy_free_bytes = sharing.lazy_free_bytes;
 	own->rolled_up_bytes = own->counters.anonymous_bytes;
+	return sharing;
 }
 
-/* No counter shows lazily freed pages. They can pass for growth only in a process that has grown.
- */
+/* Lazily freed pages and a counter's error can pass for growth only in a process that has grown. */
 static void read_lazy_free(struct job_totals *totals, const struct cpu_limits *cpu_limits)
 {
 	double longest_s = 0, start_s = now_s();
@@ -158,13 +171,11 @@ static void read_lazy_free(struct job_totals *totals, const struct cpu_limits *c
 		return;
 	ptr_array_for_each (struct process_totals, own, totals->processes) {
 		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-		struct sharing sharing;
 
-		if (!own->lazy_free_bytes &&
+		if (!own->lazy_free_bytes && !own->error_bytes &&
 		    own->counters.anonymous_bytes < own->rolled_up_bytes + LAZY_FREE_STEP_BYTES)
 			continue;
-		sharing = proc_counters__sharing(own->of->process);
-		note_lazy_free(own, &sharing);
+		roll_up(totals, own);
 		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
 	}
 	totals->lazy_free_due_s = fmax(pay(totals, longest_s, cpu_limits),
@@ -184,11 +195,10 @@ static void read_sharing(struct job_totals *totals, const struct cpu_limits *cpu
 		return;
 	ptr_array_for_each (struct process_totals, own, forked) {
 		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-		struct sharing sharing = proc_counters__sharing(own->of->process);
+		struct sharing sharing = roll_up(totals, own);
 
 		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
 		own->shared_bytes = sharing.shared_bytes;
-		note_lazy_free(own, &sharing);
 		shared_bytes += sharing.shared_bytes;
 		borrowed_bytes += sharing.borrowed_bytes;
 	}
@@ -300,9 +310,29 @@ static int64_t lazy_free_bytes_of(const struct process_totals *own)
 	return MIN(own->lazy_free_bytes, own->counters.anonymous_bytes);
 }
 
+static int64_t used_bytes_of(const struct process_totals *own)
+{
+	return MAX(own->counters.anonymous_bytes - own->error_bytes - lazy_free_bytes_of(own), 0);
+}
+
 static int64_t own_bytes_of(const struct process_totals *own)
 {
-	return own->counters.anonymous_bytes - own->shared_bytes - lazy_free_bytes_of(own);
+	return used_bytes_of(own) - own->shared_bytes;
+}
+
+/* The census cannot tell an allocator's lazily freed pages from the free ones that it keeps. */
+static void discount_lazy_free(const struct process_totals *own, GArray *readings)
+{
+	int64_t free_bytes = 0;
+
+	for (uint32_t i = 0; i < FOREIGN_ALLOCATORS; i++) {
+		const struct reading *reading = readings__find(readings, ACCOUNT_FOREIGN_FREE + i);
+
+		free_bytes += reading ? reading->amount : 0;
+	}
+	if (free_bytes)
+		readings__add(readings, ACCOUNT_FOREIGN_HEAP,
+		              -MIN(free_bytes, lazy_free_bytes_of(own)));
 }
 
 static void add_process(const struct process_totals *own, bool has_descriptors,
@@ -311,8 +341,7 @@ static void add_process(const struct process_totals *own, bool has_descriptors,
 	struct process_sample *out =
 		sample__add_process(sample, own->of->process->pid, own->of->process->generation);
 
-	readings__add(out->readings, ACCOUNT_ANONYMOUS,
-	              own->counters.anonymous_bytes - lazy_free_bytes_of(own));
+	readings__add(out->readings, ACCOUNT_ANONYMOUS, used_bytes_of(own));
 	readings__add(out->readings, ACCOUNT_FILE_CACHE, own->counters.file_bytes);
 	readings__add(out->readings, ACCOUNT_THREADS,
 	              (int64_t)own->counters.threads * NOMINAL_BYTES);
@@ -322,6 +351,7 @@ static void add_process(const struct process_totals *own, bool has_descriptors,
 	out->descriptor_limit = process__descriptor_limit(own->of->process);
 	out->cached_file = own->cached_file;
 	tracee__describe(own->of->tracee, own_bytes, out, sample);
+	discount_lazy_free(own, out->readings);
 }
 
 /* Copies and segments show in no process's count, and must not use up the room unseen. */
