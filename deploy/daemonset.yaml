@@ -33,6 +33,8 @@ spec:
         prometheus.io/port: "9849"
     spec:
       hostPID: true
+      # With the GPU Operator, uncomment this: from 25.10 on, the agent has no NVML without it.
+      # runtimeClassName: nvidia
       automountServiceAccountToken: false
       tolerations:
         - key: nvidia.com/gpu

@@ -20,6 +20,7 @@ MEMTRACE = BUILD / "memtrace"
 PROGRAMS = BUILD / "tests/programs"
 JOBS = ROOT / "tests/jobs"
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 # It only keeps a broken test from hanging. No test asserts how fast anything is.
 PATIENCE_S = int(os.environ.get("MEMTRACE_PATIENCE_S", 120))
 AFTER_VERDICT_S = 25

@@ -70,14 +70,22 @@ def name_of(library):
 
 
 def check_retained(tracer, advice):
-    report = tracer.until(lambda r: r["findings"] and r["findings"][0]["kind"] == "retained" and r["findings"][0]["advice"])
+    report = tracer.until(
+        lambda r: (
+            r["findings"] and r["findings"][0]["kind"] == "retained" and r["findings"][0]["advice"]
+        )
+    )
     assert advice in report["findings"][0]["advice"], summary(report)
     assert report["findings"][0]["bytes_per_s"] > report["resources"][0]["growth_bytes_per_s"] / 2
 
 
-@pytest.mark.parametrize("library", [LIBRARIES[0], *(pytest.param(one, marks=long) for one in LIBRARIES[1:])])
+@pytest.mark.parametrize(
+    "library", [LIBRARIES[0], *(pytest.param(one, marks=long) for one in LIBRARIES[1:])]
+)
 def test_pages_with_one_block_each_are_retained(start, trace, library):
-    target = start(PROGRAMS / "allocator_job", "fragments", env=os.environ | {"LD_PRELOAD": library})
+    target = start(
+        PROGRAMS / "allocator_job", "fragments", env=os.environ | {"LD_PRELOAD": library}
+    )
     check_retained(trace(target, truth=Leak()), name_of(library))
 
 
@@ -91,7 +99,9 @@ def test_a_bounded_cache_is_steady(start, trace, library):
 
 @pytest.mark.parametrize("pool", ["mimalloc", pytest.param("jemalloc", marks=long)])
 def test_a_leak_in_arrows_own_allocator_is_live(start, trace, pool):
-    tracer = trace(start(sys.executable, ARROW, pool, "leaks"), truth=Leak((marked_line(ARROW),), 2e6))
+    tracer = trace(
+        start(sys.executable, ARROW, pool, "leaks"), truth=Leak((marked_line(ARROW),), 2e6)
+    )
     report = tracer.until_explained()
     assert [f["kind"] for f in report["findings"] if f["bytes_per_s"] > 5e5] == ["live"]
 

@@ -7,7 +7,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import CACHE, JOBS, PROGRAMS, ROOT, Child, marked_line, run_memtrace, summary, wait_until
+from harness import (
+    CACHE,
+    JOBS,
+    PROGRAMS,
+    ROOT,
+    Child,
+    marked_line,
+    run_memtrace,
+    summary,
+    wait_until,
+)
 from truth import Leak
 
 AWKWARD = PROGRAMS / "awkward"

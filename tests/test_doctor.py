@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from harness import BUILD, JOBS, PROGRAMS, run_memtrace
+from harness import BUILD, JOBS, NO_CAPABILITIES, PROGRAMS, run_memtrace
 from truth import Leak
 
 pytestmark = pytest.mark.usefixtures("children")
@@ -38,7 +38,7 @@ def test_a_sound_host_and_job(start):
 @pytest.mark.parametrize(
     "prefix, topic, remedy",
     [
-        (["setpriv", "--bounding-set=-all", "--inh-caps=-all"], "privileges", "sudo"),
+        (NO_CAPABILITIES, "privileges", "sudo"),
         (hiding("/sys/kernel/btf"), "BTF", "CONFIG_DEBUG_INFO_BTF"),
         (
             hiding(
@@ -55,6 +55,16 @@ def test_each_gap_has_its_remedy(prefix, topic, remedy):
     assert status == 1 and said[topic].startswith("FAIL") and remedy in said[topic]
 
 
+def test_each_mode_gets_its_own_answer(start):
+    target = start(*NO_CAPABILITIES, "/usr/bin/python3", JOBS / "endings.py")
+    status, said = doctor("-p", target.pid, prefix=NO_CAPABILITIES)
+    assert (status, said["job"]) == (1, "ok endings.py can be read")
+    assert "without probes" in said["mode"] and "can be probed" not in str(said)
+    status, said = doctor("-p", target.pid, "--no-probes", prefix=NO_CAPABILITIES)
+    assert (status, said["Python"]) == (0, "ok CPython 3.11") and "privileges" not in said
+    assert "with probes" in doctor("-p", target.pid)[1]["mode"]
+
+
 def test_a_missing_job():
     status, said = doctor("-p", 1 << 22)
     assert status == 1 and "pgrep" in said["job"]
@@ -62,7 +72,7 @@ def test_a_missing_job():
 
 def test_another_allocator(start):
     target = start(PROGRAMS / "leaker", 1, 0, env={"LD_PRELOAD": "libjemalloc.so.2"})
-    assert doctor("-p", target.pid)[1]["allocator"].startswith("warn jemalloc")
+    assert doctor("-p", target.pid)[1]["allocator"].startswith("ok jemalloc")
 
 
 def test_a_gpu_job_with_and_without_nvml(start, stand_in):

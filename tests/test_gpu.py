@@ -120,7 +120,9 @@ def test_out_of_memory_where_pytorch_calls_no_hook(begin, variables):
     target.tell()
     target.expect("FITTED")
     fitted_s = tracer.next_report()["elapsed_s"]
-    assert "out_of_memory" not in tracer.until(lambda r: "out_of_memory" in r or r["elapsed_s"] > fitted_s + 2)
+    assert "out_of_memory" not in tracer.until(
+        lambda r: "out_of_memory" in r or r["elapsed_s"] > fitted_s + 2
+    )
     target.tell()
     target.expect("REFUSED")
     failure = tracer.until(lambda r: "out_of_memory" in r)["out_of_memory"]

@@ -4,13 +4,25 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
-from harness import JOBS, MEMTRACE, NOBODY, Child, Tracer, host_of, replay, run_memtrace
+from harness import (
+    JOBS,
+    MEMTRACE,
+    NO_CAPABILITIES,
+    NOBODY,
+    Child,
+    Tracer,
+    host_of,
+    replay,
+    run_memtrace,
+    wait_until,
+)
 from truth import Leak, real_findings
 
 PYTHON = "/usr/bin/python3"
-NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
 @pytest.fixture
@@ -139,3 +151,26 @@ def test_another_users_job_takes_sudo(start, home):
     with open(home / "errors", "w") as errors:
         assert Child(command, stderr=errors).process.wait() == 1
     assert f"`sudo {home}/memtrace`" in (home / "errors").read_text()
+
+
+@pytest.mark.core
+def test_under_yama(start, attach, children, home):
+    if not os.environ.get("MEMTRACE_GUEST"):
+        pytest.skip("it changes a setting of the kernel, so it runs only under QEMU")
+    Path("/proc/sys/kernel/yama/ptrace_scope").write_text("1")
+    job = [PYTHON, home / "plain_leak.py", "main", 2]
+    target = start(*NOBODY, *job, cwd=home)
+    target.tell()
+    report = attach(target).until(lambda r: r["verdict"] == "growing")
+    assert host_of(report)["growth_bytes_per_s"] > 0 and holders(report) == []
+    assert "memtrace -- COMMAND" in " ".join(report["notes"])
+    doctor = [*NOBODY, home / "memtrace", "doctor", "--no-probes", "-p", str(target.pid)]
+    assert "ptrace_scope=1" in subprocess.run(doctor, capture_output=True, text=True).stdout
+    target.kill()
+
+    reports = home / "reports"
+    command = [*NOBODY, home / "memtrace", "--json", "--report-file", reports, 1, "--", *job]
+    children.append(Child(command, cwd=home))
+    children[-1].expect("READY")
+    children[-1].tell()
+    wait_until(lambda: '"path":"__main__.kept"' in reports.read_text(), "the holder", 1)

@@ -274,15 +274,6 @@ static void wait_for_news(struct agent *agent, double wait_s)
 		begin_stop(agent);
 }
 
-/* A container's own cgroup namespace would hide the limits of the jobs outside it. */
-static void share_cgroups_with_init(void)
-{
-	auto_close int fd = open("/proc/1/ns/cgroup", O_RDONLY | O_CLOEXEC);
-
-	if (fd >= 0)
-		setns(fd, CLONE_NEWCGROUP);
-}
-
 /* What takes privileges, ahead of the first thread. */
 static int start_as_root(struct agent *agent, struct error *error)
 {
@@ -301,7 +292,7 @@ static int start_as_root(struct agent *agent, struct error *error)
 		return error__set(error, ENOENT,
 		                  "Give its folder, such as /sys/fs/cgroup/system.slice.",
 		                  "%s is not a cgroup", config->cgroup);
-	share_cgroups_with_init();
+	cgroup__share_namespace_of_init();
 	/* First, since readers inherit its memory, and the state folder tells of all users' jobs.
 	 */
 	err = supervisor_client__start(&opts, &agent->supervisor, error)

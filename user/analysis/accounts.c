@@ -245,6 +245,31 @@ static void add_measured_leaves(struct builder *builder)
 			              &(struct quantity){.account = spec->account + MAX(gpu, 0)});
 }
 
+/* Helpers that detach are no one's children, and none of them need grow. */
+static void add_piles(struct builder *builder)
+{
+	array_for_each (struct command_group, group, builder->timeline->latest->commands) {
+		g_autoptr(GArray) series = timeline__of_command(builder->timeline, group->command);
+		double each_bytes = (double)group->bytes / MAX(group->count, 1);
+		struct leaf leaf = {KIND_LIVE, EVIDENCE_STACKS,
+		                    .quantity.account = ACCOUNT_CHILDREN, .pile = group,
+		                    .pile_usage = {.stack = group->stack,
+		                                   .account = ACCOUNT_CHILDREN,
+		                                   .bytes = group->bytes,
+		                                   .count = group->count,
+		                                   .resident_bytes = group->bytes}};
+
+		array_for_each (struct point, point, series)
+			point->bytes *= each_bytes;
+		leaf.trend = estimate(builder, series,
+		                      fmax(TRANSIENT_COUNT * each_bytes, LIVE_RESOLUTION_BYTES));
+		leaf.is_suspected = leaf.trend.is_rising;
+		leaf.is_sure = leaf.trend.is_sure;
+		if (leaf.is_suspected && group->command)
+			add_leaf(builder, leaf, series, true);
+	}
+}
+
 static struct leaf *find_leaf(const struct builder *builder, uint32_t account)
 {
 	array_for_each (struct leaf, leaf, builder->tree.leaves)
@@ -390,6 +415,7 @@ struct account_tree accounts__measure(const struct timeline *timeline, int gpu,
 	if (!builder.tree.total.is_rising)
 		follow_largest_leaf(&builder, series);
 	if (gpu < 0) {
+		add_piles(&builder);
 		/* A remainder explains a rise of the total, and without one it is only noise. */
 		if (trend__may_rise(&builder.tree.total)) {
 			add_remainder(&builder, KIND_RETAINED, ACCOUNT_HEAP);

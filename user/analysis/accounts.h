@@ -30,6 +30,9 @@ struct leaf {
 	/* Memory that only moves from one size class to another is neither. */
 	bool is_suspected, is_sure;
 	bool has_pinned; /* shared memory that includes what CUDA has pinned */
+	/* The processes of one command, whoever started them, and their stack if it is known. */
+	const struct command_group *pile;
+	struct stack_usage pile_usage;
 };
 
 struct account_tree {

@@ -14,6 +14,7 @@
 #include "analysis/last_account.h"
 #include "analysis/notes.h"
 #include "analysis/peaks.h"
+#include "analysis/piles.h"
 #include "analysis/verdict.h"
 #include "model/history.h"
 
@@ -66,6 +67,7 @@ static void add_resource(const struct timeline *timeline, int gpu, const struct 
 	if (resource.is_growing)
 		add_findings(&tree, shares, &resource, report);
 	holders__assign(report, gpu);
+	piles__describe(&tree, report);
 	if (gpu < 0)
 		advice__name_retainers(timeline, report);
 	weigh_holders(report, &resource);

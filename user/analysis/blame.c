@@ -4,6 +4,7 @@
 
 #include "analysis/constants.h"
 #include "analysis/holder_shares.h"
+#include "analysis/piles.h"
 #include "analysis/suspects.h"
 
 struct blame {
@@ -396,6 +397,8 @@ static GArray *share_among_stacks(const struct timeline *timeline, const struct 
 	                      blamed};
 
 	array_for_each (struct leaf, leaf, tree->leaves) {
+		if (leaf->pile)
+			continue;
 		if (!leaf->process_per_s)
 			blame_common(&blame, leaf);
 		else if (leaf->quantity.account == ACCOUNT_ANONYMOUS)
@@ -411,8 +414,11 @@ static GArray *share_among_stacks(const struct timeline *timeline, const struct 
 GArray *blame__share_out(const struct timeline *timeline, const struct account_tree *tree,
                          struct attribution *attributions)
 {
-	return (timeline->latest->lacks_probes ? holder_shares__of
-	                                       : share_among_stacks)(timeline, tree, attributions);
+	GArray *shares = (timeline->latest->lacks_probes ? holder_shares__of : share_among_stacks)(
+		timeline, tree, attributions);
+
+	piles__share_out(timeline, tree, shares);
+	return shares;
 }
 
 double blame__leaf_bytes_per_s(const GArray *shares, const struct leaf *leaf)

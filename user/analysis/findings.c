@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "analysis/advice.h"
+#include "analysis/piles.h"
 #include "base/text.h"
 
 struct draft {
@@ -41,6 +42,8 @@ static uint64_t cause_of(const struct share *share)
 {
 	if (share->account == ACCOUNT_FILE_CACHE)
 		return g_str_hash(text__basename(share->process->cached_file ?: ""));
+	if (share->leaf->pile)
+		return piles__cause(share->leaf->pile);
 	if (share->holder)
 		return g_str_hash(share->holder->path);
 	if (share->is_pooled)

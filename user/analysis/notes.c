@@ -66,6 +66,10 @@ static void note_other_limits(const struct timeline *timeline, struct report *re
 {
 	const struct resource *host = report__resource(report, -1);
 
+	if (report->latest->is_cgroup_hidden)
+		NOTE(report, "The job's cgroup is not mounted where memtrace runs, so it may have "
+		             "a lower limit than the machine's. Run memtrace on the host, or mount "
+		             "the host's /sys/fs/cgroup.");
 	if (host->limit.kind == LIMIT_TMPFS)
 		NOTE(report,
 		     "%s will be full in about %s, before memory runs out. The job will then get "

@@ -188,6 +188,23 @@ GArray *timeline__common(const struct timeline *timeline, uint32_t account)
 	return unless_stale(timeline, points);
 }
 
+GArray *timeline__of_command(const struct timeline *timeline, const char *command)
+{
+	GArray *points = array_of(struct point);
+
+	for (size_t i = 0; i < timeline->count; i++) {
+		const GArray *groups = timeline->samples[i]->commands;
+		int count = 0;
+
+		array_for_each (struct command_group, group, groups)
+			count += g_strcmp0(group->command, command) ? 0 : group->count;
+		/* A full list may have left it out. */
+		if (count || groups->len < MOST_COMMANDS)
+			add_point(points, timeline->samples[i], count);
+	}
+	return points;
+}
+
 static int64_t chunk_bytes(const struct heap_counts *heap, const bool *classes)
 {
 	int64_t bytes = 0;

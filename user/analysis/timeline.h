@@ -54,6 +54,8 @@ const struct process_history *timeline__process(const struct timeline *timeline,
 GArray *timeline__used(const struct timeline *timeline, int gpu);
 /* A reading that the processes have in common. */
 GArray *timeline__common(const struct timeline *timeline, uint32_t account);
+/* How many processes ran a command. */
+GArray *timeline__of_command(const struct timeline *timeline, const char *command);
 GArray *timeline__of_process(const struct timeline *timeline, size_t index,
                              const struct quantity *quantity);
 /*

@@ -14,6 +14,7 @@
 #include "cli/leak_status.h"
 #include "cli/recorder.h"
 #include "cli/status.h"
+#include "inspect/cgroup.h"
 #include "session/reader/reader.h"
 
 /* After a signal, the final report is waited for this long. */
@@ -328,6 +329,8 @@ int attach__run(const struct options *options)
 	int err = options->command ? command__fork(&session.command, options->command, &error) : 0,
 	    status = STATUS_DONE;
 
+	/* A command was forked above, and stays in the namespace that it was given. */
+	cgroup__share_namespace_of_init();
 	session.signal_fd = signals__open();
 	err = err ?: prepare(&session, &error);
 	if (err) {

@@ -9,22 +9,26 @@
 #include "analysis/report.h"
 #include "base/file.h"
 #include "base/priority.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/status.h"
+#include "inspect/cgroup.h"
 #include "inspect/limit.h"
+#include "inspect/yama.h"
 #include "privileged/calibration.h"
 #include "privileged/sandbox.h"
 #include "symbols/python_layout.h"
 
 /* clang-format off */
 static const char help[] =
-	"Usage: memtrace doctor [-p PID] [--links KIND]\n"
+	"Usage: memtrace doctor [-p PID] [--no-probes] [--links KIND]\n"
 	"\n"
 	"Checks what memtrace needs of this host and of a job, and gives the remedy for each gap.\n"
-	"It sets no probe in the job. The exit status is 1 if memtrace cannot work.\n";
+	"It sets no probe in the job. The exit status is 1 if memtrace cannot work with probes,\n"
+	"or with --no-probes, if it cannot work at all.\n";
 /* clang-format on */
 
 #define READING_S 60.0
@@ -38,12 +42,13 @@ enum grade {
 /* What a reader finds in the job's files. */
 struct code_facts {
 	function_set functions;
-	uint8_t has_python, python_minor, has_gpu_driver;
+	uint8_t has_python, python_minor, has_gpu_driver, are_files_hidden;
 };
 
 struct visit {
 	enum grade worst;
 	enum trampoline trampoline;
+	bool has_probes;
 };
 
 static G_GNUC_PRINTF(5, 6) void tell(struct visit *visit, enum grade grade, const char *topic,
@@ -81,16 +86,19 @@ static void check_privileges(struct visit *visit)
 	};
 	g_autofree char *status = file__read(AT_FDCWD, "/proc/self/status");
 	uint64_t held = g_ascii_strtoull(file__field(status, "CapEff") ?: "", NULL, 16);
+	g_autofree char *remedy = g_strdup_printf(
+		"Run it as `%s`, or give the container that capability.", program__with_sudo());
 	bool is_real_time;
 
 	held |= (held >> CAP_DAC_OVERRIDE & 1) << CAP_DAC_READ_SEARCH;
 	for (size_t i = 0; i < G_N_ELEMENTS(needs) && visit->worst < BROKEN; i++)
 		if (!(held >> needs[i].bit & 1))
-			tell(visit, needs[i].grade, "privileges",
-			     "Run it with sudo, or give the container that capability.",
-			     "without %s, %s", needs[i].name, needs[i].loss);
+			tell(visit, needs[i].grade, "privileges", remedy, "without %s, %s",
+			     needs[i].name, needs[i].loss);
 	if (visit->worst == FINE)
 		tell(visit, FINE, "privileges", NULL, "all the capabilities that are needed");
+	if (visit->worst == BROKEN)
+		return;
 	priority__raise();
 	/* A policy that the operator has chosen is kept, and is no gap. */
 	is_real_time = sched_getscheduler(0) != SCHED_OTHER;
@@ -154,21 +162,19 @@ static void check_nvml(struct visit *visit, bool is_needed)
 	else if (!is_needed)
 		tell(visit, FINE, "NVML", NULL, "not found, and no GPU driver is in use");
 	else
-		tell(visit, LIMITED, "NVML",
-		     "Put libnvidia-ml.so.1 on the library path. The static build of memtrace "
-		     "cannot load it.",
+		tell(visit, LIMITED, "NVML", "Put libnvidia-ml.so.1 on the library path.",
 		     "not loaded, so a GPU has no limit and no independent total");
 }
 
-static void check_allocator(struct visit *visit, function_set found)
+static void check_allocator(struct visit *visit, const struct code_facts *code)
 {
-	function_set heap = found & functions__of_family(FAMILY_HEAP);
+	function_set heap = code->functions & functions__of_family(FAMILY_HEAP);
 
-	if (heap & functions__of_library(LIBRARY_ALLOCATOR))
-		tell(visit, LIMITED, "allocator",
-		     "Leaks are named from 8 MiB on. For smaller ones, run the job on glibc's "
-		     "malloc.",
-		     "jemalloc, tcmalloc or mimalloc, which have no census");
+	if (code->are_files_hidden)
+		tell(visit, LIMITED, "files", HIDDEN_FILES_REMEDY,
+		     "its libraries cannot be opened, so it gets no stacks");
+	else if (heap & functions__of_library(LIBRARY_ALLOCATOR))
+		tell(visit, FINE, "allocator", NULL, "jemalloc, tcmalloc or mimalloc");
 	else if (heap)
 		tell(visit, FINE, "allocator", NULL, "glibc");
 	else
@@ -211,10 +217,12 @@ static void read_code(struct prober_client *prober, const struct process *proces
 {
 	struct modules *modules = modules__new();
 	struct maps *maps = maps__read(process);
-	GArray *sites = sites__find(sites__new(modules), process, maps);
+	struct sites *finder = sites__new(modules);
+	GArray *sites = sites__find(finder, process, maps);
 	struct python_runtime python = python_layout__detect(modules, process, maps);
 	struct code_facts code = {0, python.is_present, python.layout ? python.layout->minor : 0,
-	                          sites__has_gpu_driver(maps)};
+	                          sites__has_gpu_driver(maps),
+	                          sites__are_files_hidden(finder, process, maps)};
 
 	(void)prober, (void)unused;
 	array_for_each (struct site, site, sites)
@@ -234,7 +242,7 @@ static void check_code(struct visit *visit, const struct process *process)
 	}
 	if (g_bytes_get_size(reply) == sizeof(code))
 		memcpy(&code, g_bytes_get_data(reply, NULL), sizeof(code));
-	check_allocator(visit, code.functions);
+	check_allocator(visit, &code);
 	check_python(visit, &code);
 	check_cuda(visit, code.functions, code.has_gpu_driver);
 }
@@ -250,48 +258,89 @@ static void check_target(struct visit *visit, const struct process *process)
 		tell(visit, BROKEN, "job", REMEDY_32_BIT, "%s is a 32-bit program", name);
 		return;
 	}
-	if (process->is_headless)
+	if (process__is_sealed(process))
+		tell(visit, LIMITED, "job", yama__remedy(),
+		     "%s gets a verdict and a rate, but its memory may not be read", name);
+	else if (!visit->has_probes)
+		tell(visit, FINE, "job", NULL, "%s can be read", name);
+	else if (process->is_headless)
 		tell(visit, LIMITED, "job", "Its heap gets no stacks. Keep the main thread alive.",
 		     "the main thread of %s has exited", name);
 	else
 		tell(visit, crash_risk != NULL, "job", crash_risk,
 		     crash_risk ? "%s cannot be probed safely" : "%s can be probed", name);
-	tell(visit, FINE, "limit", NULL, "%s, of the %s", units__bytes((double)limit.bytes).text,
-	     limit_names[limit.kind]);
-	check_code(visit, process);
+	tell(visit, limit__is_cgroup_hidden(process), "limit",
+	     "Its cgroup is not mounted here, and may have a lower one. Mount the host's "
+	     "/sys/fs/cgroup.",
+	     "%s, of the %s", units__bytes((double)limit.bytes).text, limit_names[limit.kind]);
+	if (!process__is_sealed(process))
+		check_code(visit, process);
 }
 
-static enum grade examine(pid_t pid, enum link_kind newest_link)
+/* Root may read every process, unless Yama forbids it to all. */
+static void check_yama(struct visit *visit)
 {
-	struct visit visit = {0};
+	enum yama_scope scope = yama__scope();
+
+	if (scope == YAMA_NOBODY || (scope != YAMA_ANY && geteuid()))
+		tell(visit, LIMITED, "Yama", yama__remedy(),
+		     "a running job gets a verdict and a rate, but no kind or holder");
+}
+
+/* What either mode needs. */
+static enum grade examine_job(struct visit visit, pid_t pid)
+{
 	struct process *process = NULL;
 	struct error error;
 
-	check_privileges(&visit);
-	check_kernel(&visit, newest_link);
-	if (!pid)
+	visit.worst = FINE;
+	if (!pid) {
+		check_yama(&visit);
 		check_nvml(&visit, !access("/dev/nvidiactl", F_OK));
-	else if (process__open(pid, &process, &error))
+	} else if (process__open(pid, &process, &error)) {
 		tell(&visit, BROKEN, "job", error.remedy, "%s", error.what);
-	else
+	} else {
 		check_target(&visit, process);
+	}
 	process__free(process);
 	return visit.worst;
+}
+
+/* Returns whether the mode that is asked for works. */
+static bool examine(pid_t pid, bool wants_probes, enum link_kind newest_link)
+{
+	struct visit visit = {0};
+
+	cgroup__share_namespace_of_init();
+	if (wants_probes) {
+		check_privileges(&visit);
+		check_kernel(&visit, newest_link);
+		visit.has_probes = visit.worst != BROKEN;
+	}
+	if (examine_job(visit, pid) == BROKEN)
+		return false;
+	tell(&visit, FINE, "mode", NULL,
+	     visit.has_probes ? "with probes, so findings have their lines"
+	                      : "without probes, memtrace works here, and gives all but the lines");
+	return visit.has_probes || !wants_probes;
 }
 
 int doctor__run(int argc, char **argv)
 {
 	enum {
-		LINKS = 256
+		LINKS = 256,
+		NO_PROBES,
 	};
 	static const struct option options[] = {
 		{"help", no_argument, NULL, 'h'},
 		{"pid", required_argument, NULL, 'p'},
 		{"links", required_argument, NULL, LINKS},
+		{"no-probes", no_argument, NULL, NO_PROBES},
 		{0},
 	};
 	enum link_kind newest_link = LINK_KINDS - 1;
 	int option, err = 0, pid = 0;
+	bool wants_probes = true;
 	struct error error;
 
 	while (!err && (option = getopt_long(argc, argv, ":hp:", options, NULL)) != -1) {
@@ -301,6 +350,8 @@ int doctor__run(int argc, char **argv)
 		}
 		if (option == 'p')
 			err = options__parse_count("the pid", optarg, 1 << 22, &pid, &error);
+		else if (option == NO_PROBES)
+			wants_probes = false;
 		else if (option == LINKS)
 			err = options__parse_links(optarg, &newest_link, &error);
 		else
@@ -310,5 +361,5 @@ int doctor__run(int argc, char **argv)
 		error__print(&error);
 		return STATUS_USAGE;
 	}
-	return examine(pid, newest_link) == BROKEN ? STATUS_FAILED : STATUS_DONE;
+	return examine(pid, wants_probes, newest_link) ? STATUS_DONE : STATUS_FAILED;
 }

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/vfs.h>
 
@@ -71,6 +72,22 @@ char *cgroup__memory_folder(const char *cgroups, const char *mountinfo)
 	for (char **line = lines; *line && !folder; line++)
 		folder = folder_in_mount(*line, path, is_v1);
 	return folder;
+}
+
+bool cgroup__may_be_limited(const char *cgroups)
+{
+	bool is_v1;
+	g_autofree char *path = find_cgroup_path(cgroups, &is_v1);
+
+	return path && strcmp(path, "/") != 0;
+}
+
+void cgroup__share_namespace_of_init(void)
+{
+	auto_close int fd = open("/proc/1/ns/cgroup", O_RDONLY | O_CLOEXEC);
+
+	if (fd >= 0)
+		setns(fd, CLONE_NEWCGROUP);
 }
 
 bool cgroup__is_one(const char *folder)

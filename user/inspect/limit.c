@@ -92,6 +92,14 @@ char *limit__cgroup_folder(const struct process *process)
 	return cgroups && mountinfo ? cgroup__memory_folder(cgroups, mountinfo) : NULL;
 }
 
+bool limit__is_cgroup_hidden(const struct process *process)
+{
+	g_autofree char *cgroups = file__read(process->proc_fd, "cgroup"),
+			*folder = limit__cgroup_folder(process);
+
+	return cgroups && !folder && cgroup__may_be_limited(cgroups);
+}
+
 struct limit limit__read(const struct process *process, struct charges *charges)
 {
 	g_autofree char *meminfo = file__read(AT_FDCWD, "/proc/meminfo");

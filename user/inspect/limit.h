@@ -12,3 +12,5 @@ void limit__apply_cgroup(const char *folder, int64_t swap_free_bytes, struct lim
                          struct charges *charges);
 /* The folder of its memory cgroup, or NULL. The caller frees it. */
 char *limit__cgroup_folder(const struct process *process);
+/* Whether it is in a cgroup that is not mounted here, and whose limit is therefore unknown. */
+bool limit__is_cgroup_hidden(const struct process *process);

@@ -18,7 +18,7 @@ static char *write_remedy(enum yama_scope scope)
 	case YAMA_DESCENDANTS:
 		return g_strdup_printf(
 			"With kernel.yama.ptrace_scope=1, start the job as `memtrace -- COMMAND`, "
-		        "or "
+			"or "
 			"have each of its processes call ctypes.CDLL(None).prctl(0x59616d61, "
 			"ctypes.c_ulong(-1)) to permit it, or use `%s`.",
 			program__with_sudo());

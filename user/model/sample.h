@@ -136,6 +136,8 @@ static inline bool death__is_oom_kill(const struct death *death)
 	return death->end == END_CGROUP_OOM || death->end == END_MACHINE_OOM;
 }
 
+#define MOST_COMMANDS 16
+
 /* The processes of a job that run the same command, beside its main process. */
 struct command_group {
 	const char *command; /* interned, or NULL */
@@ -163,10 +165,11 @@ struct sample {
 	double at_s;      /* since the attach */
 	const char *name; /* interned */
 	int pid;
-	bool is_stopped;    /* the main process, by a signal or a debugger */
-	bool is_from_start; /* memtrace started the command, so at_s is also the job's age */
-	bool lacks_probes;  /* it was read from outside only, so it has no stacks */
-	bool is_walking;    /* the objects of one of its processes are being read */
+	bool is_stopped;       /* the main process, by a signal or a debugger */
+	bool is_from_start;    /* memtrace started the command, so at_s is also the job's age */
+	bool lacks_probes;     /* it was read from outside only, so it has no stacks */
+	bool is_cgroup_hidden; /* so the limit is the machine's, whatever the cgroup's may be */
+	bool is_walking;       /* the objects of one of its processes are being read */
 	int64_t host_bytes;
 	int64_t lazy_free_bytes; /* given back with MADV_FREE: resident, but not in host_bytes */
 	int64_t code_bytes;      /* the programs and libraries that its processes have loaded */

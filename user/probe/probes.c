@@ -18,7 +18,7 @@ struct probes {
 	struct probe_settings settings, sent_settings;
 	GArray *bundles;
 	function_set found, stepped;
-	bool has_seen_code;
+	bool has_seen_code, are_files_hidden;
 	struct probe_usage charged[MAX_FUNCTIONS];
 	uint64_t dropped[DROP_KINDS]; /* in user space */
 	const char *crash_risk;
@@ -165,6 +165,8 @@ void probes__refresh(struct probes *probes, struct sites *sites, const struct ma
 		if (before->link)
 			request(probes, REQUEST_UNLINK, before->link, NULL, 0);
 	probes->has_seen_code |= maps->regions->len > 0;
+	probes->are_files_hidden = !(probes->found & functions__of_family(FAMILY_HEAP)) &&
+	                           sites__are_files_hidden(sites, probes->process, maps);
 	check_crash_risk(probes);
 }
 
@@ -199,6 +201,8 @@ const char *probes__blind_spot(const struct probes *probes)
 		return "It is a 32-bit program, of which only the totals can be read.";
 	if (probes->crash_risk)
 		return probes->crash_risk;
+	if (probes->are_files_hidden)
+		return "Its libraries cannot be opened, so it has no stacks. " HIDDEN_FILES_REMEDY;
 	if (probes->has_seen_code && !(probes->found & functions__of_family(FAMILY_HEAP)))
 		return "No malloc of glibc, jemalloc, tcmalloc or mimalloc was found, so only page "
 		       "faults give stacks.";

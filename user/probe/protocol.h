@@ -7,7 +7,8 @@
 #include "probe/uretprobe_quirks.h"
 
 /* With probes, in one job. */
-#define MOST_TRACEES 128
+/* A node of 256 ranks and workers, with their launchers and helpers. */
+#define MOST_TRACEES 320
 /* Of a request: the ranges of 65,530 regions. */
 #define MOST_REQUEST_BYTES (2 << 20)
 

@@ -118,6 +118,16 @@ bool sites__has_gpu_driver(const struct maps *maps)
 	return false;
 }
 
+bool sites__are_files_hidden(struct sites *sites, const struct process *process,
+                             const struct maps *maps)
+{
+	array_for_each (struct region, region, maps->regions)
+		if (region->executable && functions__library_of(region->name) == LIBRARY_LIBC &&
+		    !modules__open(sites->modules, process, region))
+			return true;
+	return false;
+}
+
 GArray *sites__find(struct sites *sites, const struct process *process, const struct maps *maps)
 {
 	GArray *found = array_of(struct site);

@@ -27,3 +27,11 @@ bool sites__has_gpu_driver(const struct maps *maps);
 
 /* Places a probe in a function. The site's address is the file's own. */
 bool sites__place(const struct module *module, const struct symbol *symbol, struct site *site);
+
+#define HIDDEN_FILES_REMEDY                                                                        \
+	"A FUSE mount, as rootless Apptainer makes, refuses even root. Start the container with "  \
+	"--unsquash, or load the fuse module with allow_sys_admin_access=1."
+
+/* Whether its C library is mapped from a file that cannot be opened. */
+bool sites__are_files_hidden(struct sites *sites, const struct process *process,
+                             const struct maps *maps);

@@ -10,7 +10,6 @@
 #define MOST_BYTES     1e16
 #define MOST_SECONDS   1e10
 #define MOST_PROCESSES 4096
-#define MOST_COMMANDS  64
 /* Holders of one process. */
 #define MOST_GROWING 32
 #define MOST_HELD    256
@@ -61,7 +60,7 @@ static const struct field sample_fields[] = {
 	ADDED(expenses.reader_restarts, TYPE_INT32, INT32_MAX),
 	ADDED(expenses.probe_expiries, TYPE_INT32, INT32_MAX),
 	ADDED(code_bytes, TYPE_INT64, MOST_BYTES), ADDED(is_walking, TYPE_BOOL, 1),
-	ADDED(lacks_probes, TYPE_BOOL, 1), END};
+	ADDED(lacks_probes, TYPE_BOOL, 1), ADDED(is_cgroup_hidden, TYPE_BOOL, 1), END};
 #undef OWNER
 #define OWNER failure
 static const struct field failure_fields[] = {

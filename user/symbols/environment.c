@@ -31,22 +31,24 @@ static uint64_t find_environ(struct modules *modules, const struct process *proc
 	return found;
 }
 
-char *environment__get(struct modules *modules, const struct process *process,
-                       const struct maps *maps, const char *name)
+GStrv environment__read(struct modules *modules, const struct process *process,
+                        const struct maps *maps)
 {
-	uint64_t list = find_environ(modules, process, maps), address;
-	size_t length = strlen(name);
+	g_autofree uint64_t *addresses = g_new(uint64_t, MAX_VARIABLES);
+	uint64_t list = find_environ(modules, process, maps);
+	size_t count = list ? process__read_some(process, list, addresses,
+	                                         MAX_VARIABLES * sizeof(*addresses)) /
+	                               sizeof(*addresses)
+	                    : 0;
+	GStrv entries = g_new0(char *, count + 1);
 
-	for (size_t i = 0; list && i < MAX_VARIABLES; i++) {
+	for (size_t i = 0; i < count && addresses[i]; i++) {
 		char entry[MAX_ENTRY_BYTES + 1] = "";
 
-		if (!process__read(process, list + 8 * i, &address, sizeof(address)) || !address)
-			break;
-		process__read_some(process, address, entry, MAX_ENTRY_BYTES);
-		if (!strncmp(entry, name, length) && entry[length] == '=')
-			return g_strdup(entry + length + 1);
+		process__read_some(process, addresses[i], entry, MAX_ENTRY_BYTES);
+		entries[i] = g_strdup(entry);
 	}
-	return NULL;
+	return entries;
 }
 
 char *environment__at_start(const struct process *process, const char *name)

@@ -3,8 +3,8 @@
 
 #include "symbols/module.h"
 
-/* Returns NULL if the variable is not set. The caller frees it. */
-char *environment__get(struct modules *modules, const struct process *process,
-                       const struct maps *maps, const char *name);
-/* The same, as it was when the program started. */
+/* For g_environ_getenv(). The caller frees it. */
+GStrv environment__read(struct modules *modules, const struct process *process,
+                        const struct maps *maps);
+/* One variable as it was when the program started, or NULL. The caller frees it. */
 char *environment__at_start(const struct process *process, const char *name);

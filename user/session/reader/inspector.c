@@ -80,12 +80,11 @@ static void renumber_gpus(struct prober_client *prober, const struct live_target
 {
 	struct gpus gpus = {.process = live->process, .nvml = &prober_client__mirror(prober)->nvml};
 	struct modules *modules = modules__new();
-	g_autofree char *visible =
-		environment__get(modules, live->process, live->maps, "CUDA_VISIBLE_DEVICES");
+	g_auto(GStrv) environment = environment__read(modules, live->process, live->maps);
 
 	modules__free(modules);
 	prober_client__read_gpus(prober, 0);
-	gpus__set_visible(&gpus, visible);
+	gpus__set_visible(&gpus, g_environ_getenv(environment, "CUDA_VISIBLE_DEVICES"));
 	array_for_each (struct resource_uses, uses, inventory->resources)
 		uses->gpu = uses->gpu == HOLDER_HOST ? HOLDER_HOST : gpus.visible[uses->gpu];
 	array_for_each (struct holder, holder, inventory->held)

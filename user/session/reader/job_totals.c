@@ -6,6 +6,7 @@
 #include "inspect/limit.h"
 #include "inspect/proc_counters.h"
 #include "inspect/tmpfs.h"
+#include "session/reader/children.h"
 #include "session/reader/peak_watch.h"
 
 /* Expensive readings are taken at once when this part of the room under the limit has gone. */
@@ -32,6 +33,7 @@ struct process_totals {
 	GHashTable *mapped_files;
 	int64_t looked_at_file_bytes;
 	const char *cached_file;
+	struct child child; /* unless it is the main process */
 };
 
 struct job_totals {
@@ -336,7 +338,7 @@ static void discount_lazy_free(const struct process_totals *own, GArray *reading
 }
 
 static void add_process(const struct process_totals *own, bool has_descriptors,
-                        GHashTable *own_bytes, struct sample *sample)
+                        GHashTable *children, struct sample *sample)
 {
 	struct process_sample *out =
 		sample__add_process(sample, own->of->process->pid, own->of->process->generation);
@@ -350,8 +352,43 @@ static void add_process(const struct process_totals *own, bool has_descriptors,
 		readings__add(out->readings, ACCOUNT_DESCRIPTORS, own->descriptors);
 	out->descriptor_limit = process__descriptor_limit(own->of->process);
 	out->cached_file = own->cached_file;
-	tracee__describe(own->of->tracee, own_bytes, out, sample);
+	tracee__describe(own->of->tracee, children, out, sample);
 	discount_lazy_free(own, out->readings);
+}
+
+static GHashTable *list_children(const struct job_totals *totals)
+{
+	GHashTable *children = g_hash_table_new(NULL, NULL);
+
+	for (size_t i = 1; i < totals->processes->len; i++) {
+		struct process_totals *own = totals->processes->pdata[i];
+		const struct process *process = own->of->process;
+		g_autofree char *name = own->child.pid ? NULL : process__name(process);
+
+		if (name)
+			own->child = (struct child){.pid = process->pid,
+			                            .started_ticks = process->started_ticks,
+			                            .command = names__intern(NULL, name)};
+		own->child.bytes = MAX(own_bytes_of(own), 0);
+		g_hash_table_insert(children, GINT_TO_POINTER(process->pid), &own->child);
+	}
+	return children;
+}
+
+static void number_ranks(const struct job_totals *totals, const struct sample *sample)
+{
+	int per_node = 0;
+	bool has_first = false;
+
+	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(totals->tree)) {
+		per_node = MAX(per_node, tracee__rank_clues(tracee).local + 1);
+		has_first |= !tracee__rank_clues(tracee).local;
+	}
+	/* The first rank of a node starts the others, so a job that has it has them all. */
+	array_for_each (struct process_sample, process, sample->processes)
+		process->rank = rank__of(
+			tracee__rank_clues(process_tree__find(totals->tree, process->generation)),
+			has_first ? per_node : 0);
 }
 
 /* Copies and segments show in no process's count, and must not use up the room unseen. */
@@ -384,11 +421,13 @@ static void read_counters(struct process_totals *own)
 void job_totals__fill(struct job_totals *totals, const struct cpu_limits *cpu_limits,
                       struct sample *sample)
 {
-	g_autoptr(GHashTable) own_bytes = g_hash_table_new(NULL, NULL);
+	g_autoptr(GHashTable) children = NULL;
 	bool has_descriptors;
 
 	follow_tree(totals);
 	sample->limit = limit__read(process_tree__root(totals->tree), &sample->charges);
+	sample->is_cgroup_hidden = !sample->charges.process_bytes &&
+	                           limit__is_cgroup_hidden(process_tree__root(totals->tree));
 	if (process_tree__is_resting(totals->tree))
 		watch_room(totals, &sample->limit);
 	ptr_array_for_each (struct process_totals, own, totals->processes) {
@@ -409,16 +448,17 @@ void job_totals__fill(struct job_totals *totals, const struct cpu_limits *cpu_li
 		sample->host_bytes += own_bytes_of(own);
 		sample->lazy_free_bytes += lazy_free_bytes_of(own);
 		sample->code_bytes += own->counters.code_bytes;
-		g_hash_table_insert(own_bytes, GINT_TO_POINTER(own->of->process->pid),
-		                    GSIZE_TO_POINTER(MAX(own_bytes_of(own), 0)));
 	}
+	children = list_children(totals);
 	ptr_array_for_each (struct process_totals, own, totals->processes)
 		peak_watch__add_upper_bound(sample, own->of->process->pid, own->fallen_bytes);
 	prober_client__hold_tables(totals->tracer->prober, true);
 	ptr_array_for_each (struct process_totals, own, totals->processes)
 		if (own->of->tracee)
-			add_process(own, has_descriptors, own_bytes, sample);
+			add_process(own, has_descriptors, children, sample);
 	prober_client__hold_tables(totals->tracer->prober, false);
+	number_ranks(totals, sample);
+	children__group(children, sample->commands);
 }
 
 /* Large temporaries make single readings so noisy that their slope over 30 s is off by MB/s. */

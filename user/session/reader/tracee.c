@@ -33,7 +33,7 @@ struct tracee {
 	struct peak_watch *peak_watch;
 	bool is_resting, has_unknown_python, has_gpu_driver;
 	bool is_death_taken;
-	int rank;
+	struct rank_clues rank;
 	uint32_t layout; /* for which the probes were last placed */
 	double layout_due_s;
 
@@ -52,21 +52,16 @@ static bool has(const struct tracee *tracee, function_set set)
 static void read_environment(struct tracee *tracee, const struct maps *maps)
 {
 	struct modules *modules = catalog__modules(tracee->tracer->catalog);
-	g_autofree char *rank = environment__get(modules, tracee->process, maps, "RANK"),
-			*visible = NULL;
-	gint64 number;
+	g_auto(GStrv) environment = environment__read(modules, tracee->process, maps);
 
-	tracee->rank = rank && g_ascii_string_to_signed(rank, 10, 0, INT32_MAX, &number, NULL)
-	                       ? (int)number
-	                       : -1;
+	tracee->rank = rank__find_clues(environment);
 	if (tracee->is_resting)
 		tracee->has_gpu_driver = sites__has_gpu_driver(maps);
 	if (!tracee->has_gpu_driver && !has(tracee, functions__of_family(FAMILY_CUDA)))
 		return;
 	if (!tracee->tracer->has_asked_nvml)
 		tracer__read_gpus(tracee->tracer, 0);
-	visible = environment__get(modules, tracee->process, maps, "CUDA_VISIBLE_DEVICES");
-	gpus__set_visible(&tracee->gpus, visible);
+	gpus__set_visible(&tracee->gpus, g_environ_getenv(environment, "CUDA_VISIBLE_DEVICES"));
 }
 
 static void find_python(struct tracee *tracee, const struct maps *maps)
@@ -104,7 +99,7 @@ struct tracee *tracee__new(struct tracer *tracer, const struct process *process)
 		return NULL;
 	tracee = g_new0(struct tracee, 1);
 	tracee->tracer = tracer;
-	tracee->rank = -1;
+	tracee->rank = NO_RANK_CLUES;
 	tracee->process = process;
 	tracee->probes = probes;
 	tracee->resolver =
@@ -131,6 +126,11 @@ struct collector *tracee__collector(const struct tracee *tracee)
 const struct maps *tracee__maps(const struct tracee *tracee)
 {
 	return tracee->space.maps;
+}
+
+struct rank_clues tracee__rank_clues(const struct tracee *tracee)
+{
+	return tracee->rank;
 }
 
 bool tracee__has_unseen_gpu(const struct tracee *tracee)
@@ -423,11 +423,11 @@ static const char *blind_spot_of(const struct tracee *tracee)
 	                                     has(tracee, functions__of_library(LIBRARY_ALLOCATOR)));
 }
 
-void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
+void tracee__describe(struct tracee *tracee, GHashTable *children, struct process_sample *out,
                       struct sample *sample)
 {
 	struct tracked_source tracked = {&tracee->space, tracee->probes, tracee->resolver,
-	                                 tracee->collector, own_bytes};
+	                                 tracee->collector, children};
 
 	if (tracee->block_checks && census__is_done(tracee->space.census)) {
 		out->heap = census__counts(tracee->space.census);
@@ -444,7 +444,6 @@ void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct proce
 	if (tracee->holder_search)
 		holder_search__describe(tracee->holder_search, tracee->gpus.index_of, sample->at_s,
 		                        out);
-	out->rank = tracee->rank;
 	out->has_foreign_allocator = has(tracee, functions__of_library(LIBRARY_ALLOCATOR));
 	out->blind_spot = names__intern(NULL, blind_spot_of(tracee));
 }

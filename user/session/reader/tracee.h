@@ -1,6 +1,7 @@
 /* One process with probes, and its part of each sample. */
 #pragma once
 
+#include "inspect/rank.h"
 #include "session/reader/collector.h"
 #include "session/reader/holder_search.h"
 #include "session/reader/tracer.h"
@@ -15,6 +16,7 @@ const struct process *tracee__process(const struct tracee *tracee);
 struct collector *tracee__collector(const struct tracee *tracee);
 /* NULL while it rests. */
 const struct maps *tracee__maps(const struct tracee *tracee);
+struct rank_clues tracee__rank_clues(const struct tracee *tracee);
 
 void tracee__wake(struct tracee *tracee);
 void tracee__rest(struct tracee *tracee);
@@ -62,6 +64,6 @@ struct holder_search *tracee__holder_search(const struct tracee *tracee);
 void tracee__begin_walk(struct tracee *tracee);
 
 /* Adds its stacks to a sample, with the census if one has been finished since the last. */
-void tracee__describe(struct tracee *tracee, GHashTable *own_bytes, struct process_sample *out,
+void tracee__describe(struct tracee *tracee, GHashTable *children, struct process_sample *out,
                       struct sample *sample);
 void tracee__count_drops(const struct tracee *tracee, struct expenses *expenses);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include "session/reader/children.h"
+
 /* Of one stack's mappings or threads, so many are looked at to tell how much is resident. */
 #define SAMPLED 16
 
@@ -96,6 +98,17 @@ static bool is_alive(const struct tracked_source *source, const struct block_ent
 	return !faccessat(source->space->process->proc_fd, path, F_OK, 0);
 }
 
+static void weigh_child(const struct tracked_source *source, pid_t pid, struct stack_usage *usage)
+{
+	struct child *child = g_hash_table_lookup(source->children, GINT_TO_POINTER(pid));
+
+	if (!child)
+		return;
+	usage->resident_bytes = child->bytes;
+	if (usage->stack->depth)
+		child->stack = usage->stack;
+}
+
 static void add_spawned(const struct tracked_source *source, GHashTable *residencies,
                         GArray *usages)
 {
@@ -118,8 +131,7 @@ static void add_spawned(const struct tracked_source *source, GHashTable *residen
 			usage.resident_bytes =
 				resident_part(residency_of(residencies, id), NOMINAL_BYTES);
 		} else {
-			usage.resident_bytes = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(
-				source->own_bytes, GSIZE_TO_POINTER(entry->key.address)));
+			weigh_child(source, (pid_t)entry->key.address, &usage);
 		}
 		g_array_append_val(usages, usage);
 	}

@@ -8,7 +8,7 @@ struct tracked_source {
 	const struct probes *probes;
 	struct resolver *resolver;
 	const struct collector *collector;
-	GHashTable *own_bytes; /* of each process of the job, by pid */
+	GHashTable *children; /* struct child by pid, which learn their stacks */
 };
 
 /* Appends struct stack_usage. */
