@@ -156,7 +156,8 @@ def test_a_program_without_python_has_parts_and_no_holders(start):
 )
 def test_mistakes_get_a_remedy(args, status):
     result = run_memtrace("inspect", *args)
-    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (status, "", 2)
+    message = result.stderr.partition("\nYour training jobs:")[0]
+    assert (result.returncode, result.stdout, len(message.splitlines())) == (status, "", 2)
 
 
 def test_no_walk_starts_where_it_could_kill_the_job(start, limited):
@@ -166,3 +167,24 @@ def test_no_walk_starts_where_it_could_kill_the_job(start, limited):
     report = inspect(target, prefix=prefix)
     assert report["held"] == [] and "too little room" in report["notes"][0]
     assert inspect(target)["held"][0]["path"] == "__main__.kept"
+
+
+BUSY_CALLS = """\
+def descend(depth):
+    return depth and sum(map(descend, [depth - 1]))
+def train():
+    kept = [bytearray(100_000) for _ in range(300)]
+    print("READY", flush=True)
+    while True:
+        for depth in range(30):
+            descend(depth)
+            sorted(range(3), key=lambda number: str(number).encode().hex())
+train()
+"""
+
+
+def test_the_locals_of_a_thread_that_calls_all_the_time_are_always_found(start):
+    target = start("/usr/bin/python3", "-c", BUSY_CALLS)
+    for _ in range(15):
+        report = json.loads(run_memtrace("inspect", "-p", target.pid, "--json").stdout)
+        assert report["held"][0]["path"] == "train() kept"

@@ -6,6 +6,7 @@
 
 #define MAX_THREADS    4096
 #define MAX_FRAMES     1024
+#define FRAME_TRIES    8
 #define SEARCHED_BYTES 16384
 
 /* The runtime's own word is preferred, since these structures change between patch releases. */
@@ -58,13 +59,22 @@ bool interpreter__find(struct python *python, struct interpreter *interpreter)
 	return true;
 }
 
+/* What the cache has of a running thread is long out of date. */
+static uint64_t word_now(struct python *python, uint64_t address)
+{
+	uint64_t word;
+
+	memory__read_uncached(python->memory, address, &word, sizeof(word));
+	return word;
+}
+
 /* The lists change while they are read, so one may loop or lead anywhere. */
 static GArray *follow_list(struct python *python, uint64_t address, int next, size_t most)
 {
 	GArray *list = array_of(uint64_t);
 
 	for (; memory__is_pointer(address) && list->len < most;
-	     address = python__word(python, address + next))
+	     address = word_now(python, address + next))
 		g_array_prepend_val(list, address);
 	return list;
 }
@@ -75,14 +85,35 @@ GArray *interpreter__threads(struct python *python, const struct interpreter *in
 	                   python->layout->thread_next, MAX_THREADS);
 }
 
-GArray *interpreter__frames(struct python *python, uint64_t thread)
+static GArray *follow_frames(struct python *python, uint64_t thread)
 {
 	const struct object_layout *layout = python->layout;
-	uint64_t frame = python__word(python, thread + layout->thread_frame);
+	uint64_t frame = word_now(python, thread + layout->thread_frame);
 
 	if (layout->minor == 11 || layout->minor == 12)
-		frame = python__word(python, frame + layout->cframe_frame);
+		frame = word_now(python, frame + layout->cframe_frame);
 	return follow_list(python, frame, layout->frame_previous, MAX_FRAMES);
+}
+
+/* A frame that returns under the reading breaks the chain. Whole ones end in the same frame. */
+GArray *interpreter__frames(struct python *python, uint64_t thread)
+{
+	GArray *longest = follow_frames(python, thread);
+
+	for (int i = 1; i < FRAME_TRIES; i++) {
+		g_autoptr(GArray) frames = follow_frames(python, thread);
+		bool is_whole =
+			frames->len && longest->len &&
+			g_array_index(frames, uint64_t, 0) == g_array_index(longest, uint64_t, 0);
+
+		if (frames->len > longest->len) {
+			g_array_unref(longest);
+			longest = g_array_ref(frames);
+		}
+		if (is_whole)
+			break;
+	}
+	return longest;
 }
 
 bool interpreter__is_user_code(struct python *python, uint64_t code)
