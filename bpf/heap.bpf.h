@@ -167,7 +167,10 @@ __noinline int heap_end(__u64 cookie, const struct hit *hit)
 	if (table == TABLE_BLOCKS)
 		block.account = spec->is_foreign ? foreign_request_account(call->bytes)
 		                                 : size_class(block.extent_bytes);
-	block.stack_id = take_stack(&hit->caller, cookie,
-	                            table == TABLE_BLOCKS ? FAMILY_HEAP : FAMILY_MAPPING);
+	block.stack_id =
+		take_stack(&hit->caller, cookie,
+	                   table != TABLE_BLOCKS             ? FAMILY_MAPPING
+	                   : call->bytes < SMALL_BLOCK_BYTES ? FAMILY_HEAP | FOR_SMALL_BLOCK
+	                                                     : FAMILY_HEAP);
 	return record_block(cookie, &key, &block, table);
 }

@@ -43,6 +43,13 @@ static __always_inline void copy_by_pages(__u8 *copy, __u64 from, __u64 bytes, c
 		bpf_probe_read_user(copy + first + at, PAGE_BYTES, (void *)(from + first + at));
 }
 
+static __always_inline int must_leave_room(const struct stack_event *event)
+{
+	return event->is_small &&
+	       bpf_ringbuf_query(&events, BPF_RB_AVAIL_DATA) >
+	               ROOM_FOR_SMALL(bpf_ringbuf_query(&events, BPF_RB_RING_SIZE));
+}
+
 static __always_inline int send_copy(const struct stack_event *event, __u64 bytes, const __u64 room)
 {
 	const __u64 spare = room > PAGE_BYTES ? PAGE_BYTES : 0;
@@ -68,7 +75,7 @@ __noinline int send_unfinished(__u32 scratch_index, __u64 stack_top)
 	struct scratch *scratch = bpf_map_lookup_elem(&scratches, &scratch_index);
 	__u64 bytes;
 
-	if (!scratch)
+	if (!scratch || must_leave_room(&scratch->event))
 		return -1;
 	bytes = stack_top - scratch->event.regs.sp;
 	if (bytes <= MAX_STACK_COPY / 64)
@@ -86,6 +93,8 @@ static __always_inline int announce(__u32 scratch_index, struct stack_event *eve
 
 	if (bpf_map_lookup_elem(&announced, &event->id))
 		return 0;
+	if (must_leave_room(event))
+		return -1;
 	send_cell_copies(scratch_index, event->python_count);
 	if (bpf_ringbuf_output(&events, event, sizeof(*event), 0))
 		return -1;
@@ -153,16 +162,18 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	event = &scratch->event;
 	event->slot = COOKIE_SLOT(cookie);
 	event->function = COOKIE_FUNCTION(cookie);
-	event->family = family;
+	event->family = family & ~FOR_SMALL_BLOCK;
+	event->is_small = family != event->family;
 	event->generation = process->generation;
 	event->layout = process->layout;
 	event->copy_bytes = event->native_count = event->python_count = 0;
 	event->regs = *regs;
 	scratch->python = process->settings.python;
 	scratch->page_address = 0;
-	scratch->hash = hash_mix(
-		hash_mix(event->function << 8 | family, process->settings.salts[family % FAMILIES]),
-		(__u64)event->generation << 32 | event->layout);
+	scratch->hash =
+		hash_mix(hash_mix(event->function << 8 | family,
+	                          process->settings.salts[(family & ~FOR_SMALL_BLOCK) % FAMILIES]),
+	                 (__u64)event->generation << 32 | event->layout);
 
 	take_python_frames(index, thread);
 	/* An exit may follow a refused allocation at once. */

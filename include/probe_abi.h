@@ -277,6 +277,14 @@ python_code_check(__u64 filename, __u64 name, __u64 line_table, __u32 first_line
 #define STACK_ID_ONE_OFF (1ULL << 63)
 
 /* Announces a stack. After UNWIND_MISS, copy_bytes of the stack from regs.sp follow it. */
+/*
+ * A flag beside a stack's family. Small blocks come by the million, so their stacks may fill only a
+ * part of each queue and table, and those of large blocks always find room.
+ */
+#define FOR_SMALL_BLOCK      0x80
+#define SMALL_BLOCK_BYTES    (64 * 1024)
+#define ROOM_FOR_SMALL(room) ((room) / 4 * 3)
+
 struct stack_event {
 	__u64 id;
 	__u32 slot;
@@ -290,6 +298,7 @@ struct stack_event {
 	__u8 native_status;
 	__u8 python_status;
 	__u8 is_side_thread;
+	__u8 is_small;    /* see FOR_SMALL_BLOCK */
 	__u8 is_borrowed; /* the Python frames are the main thread's */
 	struct unwind_regs regs;
 	struct detours detours; /* valid after UNWIND_MISS */

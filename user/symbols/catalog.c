@@ -7,7 +7,7 @@
 #include "symbols/source.h"
 #include "symbols/symbols.h"
 
-#define MAX_STACKS 100000
+#define MAX_STACKS 136000
 #define EVALUATOR  "_PyEval_EvalFrameDefault"
 
 struct catalog {
@@ -225,7 +225,8 @@ const struct stack *catalog__stack(struct catalog *catalog, const struct trace *
 
 	if (stack || !trace)
 		return stack;
-	if (g_hash_table_size(catalog->stacks) >= MAX_STACKS)
+	if (g_hash_table_size(catalog->stacks) >=
+	    (trace->is_small ? ROOM_FOR_SMALL(MAX_STACKS) : MAX_STACKS))
 		return catalog->unknown;
 	stack = build_stack(catalog, trace);
 	stack->id = g_hash_table_size(catalog->stacks) + 1;

@@ -20,7 +20,7 @@ struct trace {
 	uint64_t hash; /* equal for equal stacks */
 	const char *allocator;
 	enum family family;
-	bool is_whole, is_side_thread;
+	bool is_whole, is_side_thread, is_small;
 	bool is_borrowed; /* the Python frames are the main thread's */
 	size_t native_count, python_count;
 	struct trace_step {

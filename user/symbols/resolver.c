@@ -4,7 +4,7 @@
 
 #include "symbols/python_code.h"
 
-#define MAX_TRACES        50000
+#define MAX_TRACES        68000
 #define MAX_PYTHON_CACHED 100000
 #define STRAY_ODDS        10
 
@@ -193,12 +193,14 @@ const struct trace *resolver__add(struct resolver *resolver, const struct stack_
 	} built = {.trace = {.allocator = allocator,
 	                     .family = event->family,
 	                     .is_side_thread = event->is_side_thread,
+	                     .is_small = event->is_small,
 	                     .is_borrowed = event->is_borrowed}};
 	enum unwind_status status = event->native_status;
 	struct trace *trace = &built.trace;
 	size_t steps;
 
-	if (g_hash_table_size(resolver->traces) >= MAX_TRACES)
+	if (g_hash_table_size(resolver->traces) >=
+	    (event->is_small ? ROOM_FOR_SMALL(MAX_TRACES) : MAX_TRACES))
 		return NULL;
 	if (event->layout != resolver->layout) {
 		resolver->layout = event->layout;
