@@ -186,7 +186,7 @@ test-shipped:
 	$(call WITH_EMULATED,-m shipped)
 
 # Every file that uses the switch.
-LONG_TESTS = $(shell grep -lE 'MEMTRACE_LONG|IS_LONG|(@|marks=|mark = |mark\.)long\b' tests/test_*.py)
+LONG_TESTS = $(shell grep -lE 'IS_LONG|(@|marks=|mark = )long\b' tests/test_*.py)
 test-long:
 	tools/setup test
 	$(VENV)/pip install -q transformers accelerate
@@ -249,7 +249,7 @@ acceptance: all
 overhead: all
 	for model in mlp transformer; do for health in "" --healthy; do \
 		$(SUDO) $(VENV)/python -B tools/overhead.py --model $$model $$health \
-			-- $(BUILD)/memtrace -p {pid} || exit; \
+			-- $(BUILD)/memtrace -p {pid} --json || exit; \
 	done; done
 
 # With malloc's thresholds left to move, twins differ by 2% in their page faults alone.
@@ -259,7 +259,7 @@ overhead-ranks: all
 		--culprit ranks.py:$$(sed -n '/# culprit$$/=' tests/jobs/ranks.py) \
 		--job "$(VENV)/python -m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d \
 			--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1 tests/jobs/ranks.py {counter}" \
-		-- $(BUILD)/memtrace -p {pid}
+		-- $(BUILD)/memtrace -p {pid} --json
 
 bench: all
 	tools/setup bench

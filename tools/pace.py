@@ -5,20 +5,32 @@
 
 The job writes its step count as the first 8 bytes of the file {counter}. This sees every cost,
 on a GPU or across ranks, but also all of the machine's noise: `untraced_drift_pct` is how much
-the pace differed before and after. The last line printed is JSON.
+the pace differed before and after.
+
+`own_time_slowdown_pct` is free of that drift. After the other figures, all of memtrace's processes
+are stopped and continued in turns of a second, and each traced turn is compared with its two
+neighbours. That shows what memtrace's own CPU time costs, but not the probes, which stay on.
+`null_slowdown_pct` is the same without memtrace. Margins are half the width of a 95% interval.
+The last line printed is JSON.
 """
 
 import argparse
+import contextlib
 import json
 import signal
+import statistics
 import struct
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+import psutil
+from intervals import margin
 from meter import Meter
 from overhead import CALIBRATION_S, OPENING_S
+
+TURN_S = 1
 
 
 def steps(counter: Path) -> int:
@@ -27,9 +39,35 @@ def steps(counter: Path) -> int:
 
 
 def pace(counter: Path, seconds: float) -> float:
-    before = steps(counter)
+    before, began = steps(counter), time.monotonic()
     time.sleep(seconds)
-    return (steps(counter) - before) / seconds
+    return (steps(counter) - before) / (time.monotonic() - began)
+
+
+def alternate(counter: Path, processes: list[psutil.Process], seconds: float) -> list[float]:
+    """Return how much slower each turn with those processes was than its neighbours without."""
+    paces = []
+    try:
+        for turn in range(int(seconds / TURN_S) | 1):
+            signal_all(processes, signal.SIGCONT if turn % 2 else signal.SIGSTOP)
+            paces.append(pace(counter, TURN_S))
+    finally:
+        signal_all(processes, signal.SIGCONT)
+    return [1 - 2 * on / (a + b) for a, on, b in zip(paces[::2], paces[1::2], paces[2::2])]
+
+
+def signal_all(processes: list[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def with_margin(name: str, shares: list[float]) -> dict[str, float]:
+    mean = statistics.mean(shares)
+    return {
+        f"{name}_pct": round(100 * mean, 2),
+        f"{name}_margin_pct": round(100 * margin(shares), 2),
+    }
 
 
 def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Path) -> None:
@@ -48,12 +86,14 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
             sustained = pace(counter, args.seconds)
         tracer_cpu_s = meter.cpu_s() - opening_cpu_s
         memory = meter.memory()
+        reports = [json.loads(line) for line in log.read_text().splitlines()]
+        turns = alternate(counter, meter.processes(), args.seconds)
     finally:
         tracer.send_signal(signal.SIGINT)
         tracer.wait()
     after = pace(counter, CALIBRATION_S)
+    null_turns = alternate(counter, [], args.seconds)
     untraced = (before + after) / 2
-    reports = [json.loads(line) for line in log.read_text().splitlines()]
     early = [report["overhead"] for report in reports if report["elapsed_s"] < OPENING_S + 1][-1]
     late = reports[-1]["overhead"]
     named = [r for r in reports if r["findings"] and r["findings"][0]["site"]]
@@ -62,11 +102,13 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
         "untraced_drift_pct": round(100 * abs(after - before) / untraced, 2),
         "opening_lost_s": round((1 - opening / untraced) * OPENING_S, 2),
         "slowdown_pct": round(100 * (untraced / sustained - 1), 2),
+        **with_margin("own_time_slowdown", turns),
+        **with_margin("null_slowdown", null_turns),
         "own_estimate_opening_s": early["lost_s"],
         "own_estimate_pct": round(
             100 * (late["lost_s"] - early["lost_s"]) / (late["running_s"] - early["running_s"]), 2
         ),
-        "tracer_cpu_pct": round(100 * tracer_cpu_s / args.seconds, 1),
+        "tracer_cpu_pct": round(100 * tracer_cpu_s / args.seconds, 2),
         **memory,
         "named_after_s": named[0]["elapsed_s"] if named else None,
         "site": named[-1]["findings"][0]["site"] if named else None,
