@@ -9,6 +9,8 @@ from memtrace._binary import Report
 
 # Below this, the notebook's own history and caches would fill the list.
 LEAST_BYTES = 256 << 10
+# An inspection leaves small holders to their parents, so they would seem to come and go.
+LEAST_SHARE = 0.005
 # More than a cell can plausibly move, so that an old holder does not look new.
 HOLDERS_COMPARED = 1000
 
@@ -48,7 +50,9 @@ def holder_lines(resource: str, before: Report, after: Report, top: int) -> Iter
                 if holder["estimated"]:
                     estimated.add(holder["path"])
     remaining = {holder["path"] for holder in after["held"] if holder["resource"] == resource}
-    moved = [path for path in changes if abs(changes[path]) >= LEAST_BYTES]
+    used = max(by_name(one).get(resource, {}).get("used_bytes", 0) for one in (before, after))
+    least = max(LEAST_BYTES, LEAST_SHARE * used)
+    moved = [path for path in changes if abs(changes[path]) >= least]
     for path in sorted(moved, key=lambda path: -abs(changes[path]))[:top]:
         amount = ("~" if path in estimated else "") + change(changes[path])
         what = describe(holders[path]) if path in remaining else "released"

@@ -71,6 +71,15 @@ static int parse(int argc, char **argv, struct inspect_options *options, struct 
 	return result;
 }
 
+/* A notebook's kernel runs memtrace as its own child. */
+static void list_children(const struct process *process, GArray *pids)
+{
+	process__children(process, pids);
+	for (size_t i = pids->len; i--;)
+		if (g_array_index(pids, pid_t, i) == getpid())
+			g_array_remove_index(pids, i);
+}
+
 static int look(const struct inspect_options *options, struct inspection **inspection,
                 struct error *error)
 {
@@ -90,7 +99,7 @@ static int look(const struct inspect_options *options, struct inspection **inspe
 			error__set(error, ESRCH, "Check that it is still running, and try again.",
 		                   "pid %d ended or changed while it was being read", options->pid);
 	else if (!result)
-		process__children(process, (*inspection)->children);
+		list_children(process, (*inspection)->children);
 	process__free(process);
 	return result;
 }
