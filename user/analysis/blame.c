@@ -38,8 +38,11 @@ static double resident_share(const struct stack_usage *usage)
 
 static void add_share(struct blame *blame, struct share share)
 {
+	/* An allocator fills what it has reserved, but its census has shown the blocks to be live.
+	 */
 	bool is_filling =
-		share.account == ACCOUNT_FILLING || share.account == ACCOUNT_FILLING_SHARED;
+		!account_is_foreign(share.leaf->quantity.account) &&
+		(share.account == ACCOUNT_FILLING || share.account == ACCOUNT_FILLING_SHARED);
 
 	share.kind = is_filling ? KIND_FILLING : share.leaf->kind;
 	/* The driver maps pinned memory shared, but no other process has it. */

@@ -136,8 +136,10 @@ bool ending__find_spike(struct report *report)
 		return false;
 	/* A request says how much more was to come. */
 	bytes = fmax(bytes, ending__was_filling_request(report) ? (double)death->request_bytes : 0);
-	if (forecast__recent_bytes_per_s(report->history, index) * report->spike_s <
-	    MAJOR_SHARE * bytes)
+	/* One request for more than all that the job had is a spike, however fast that had come. */
+	if ((ending__was_filling_request(report) && death->request_bytes > before->host_bytes) ||
+	    forecast__recent_bytes_per_s(report->history, index) * report->spike_s <
+	            MAJOR_SHARE * bytes)
 		return true;
 	report->spike_bytes = 0;
 	return false;

@@ -129,7 +129,9 @@ void findings__add(struct findings *findings, const struct share *share)
 	struct draft *draft = draft_of(findings, share);
 	struct finding *finding = &draft->finding;
 	struct part *part = part_of(finding, share->process);
-	double room_bytes = share->usage ? (double)share->usage->room_bytes : 0;
+	double room_bytes = share->usage && !account_is_foreign(share->leaf->quantity.account)
+	                            ? (double)share->usage->room_bytes
+	                            : 0;
 
 	part->bytes_per_s += share->bytes_per_s;
 	finding->room_bytes += fmax(room_bytes - part->room_bytes, 0);

@@ -167,7 +167,7 @@ GArray *report__outstanding(const struct report *report)
 		g_autoptr(GArray) by_stack = g_array_copy(process->tracked);
 
 		array_for_each (struct stack_usage, usage, by_stack)
-			if (account_is_chunks(usage->account))
+			if (account_family(usage->account) == FAMILY_HEAP)
 				usage->account = MAPPED_CLASS + 1;
 		stack_usages__normalize(by_stack);
 		array_for_each (struct stack_usage, usage, by_stack) {
@@ -180,7 +180,8 @@ GArray *report__outstanding(const struct report *report)
 
 			/* Threads are no bytes, and PyTorch's segments are listed by their tensors.
 			 */
-			if (one.space != SPACE_PROCESS && usage->account < ACCOUNT_RESERVED)
+			if (one.space != SPACE_PROCESS &&
+			    (one.gpu < 0 || usage->account < ACCOUNT_RESERVED))
 				g_array_append_val(all, one);
 		}
 	}
