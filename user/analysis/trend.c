@@ -80,23 +80,27 @@ static struct point floor_of(const struct point *points, size_t first, size_t en
 	return (struct point){sum.at_s / (double)hands, sum.bytes / (double)hands};
 }
 
-/* Blocks are equally long. Where one would then be empty, they hold equally many points instead. */
+/*
+ * Blocks are equally long, and an empty one is left out. Where several would be, they hold equally
+ * many points instead.
+ */
 static void find_floors(const GArray *series, size_t first, struct horizon *horizon)
 {
 	const struct point *points = points_of(series);
-	size_t *starts = horizon->starts, fewest = SIZE_MAX, count = BLOCKS;
+	size_t *starts = horizon->starts, fewest = SIZE_MAX, count = 0;
 
 	starts[0] = first;
-
 	for (size_t i = 1, at = first; i <= BLOCKS; i++) {
 		double until_s = points[first].at_s + horizon->span_s * (double)i / BLOCKS;
 
 		while (at < series->len && (i == BLOCKS || points[at].at_s < until_s))
 			at++;
-		starts[i] = at;
-		fewest = MIN(fewest, at - starts[i - 1]);
+		if (at > starts[count]) {
+			fewest = MIN(fewest, at - starts[count]);
+			starts[++count] = at;
+		}
 	}
-	if (!fewest) {
+	if (count < BLOCKS - 1) {
 		count = MIN(horizon->point_count, BLOCKS);
 		fewest = horizon->point_count / count;
 		for (size_t i = 1; i <= count; i++)
@@ -494,6 +498,18 @@ double trend__most_overall(const GArray *points, double resolution_bytes)
 	            (points_of(points)[points->len - 1].bytes - high_bytes) / whole.span_s);
 }
 
+/* Between its two neighbours, which may be far apart. */
+static double level_at(const GArray *series, double age_s)
+{
+	size_t index = span_start(series, age_s);
+	const struct point *before = &points_of(series)[index];
+
+	if (index + 1 == series->len)
+		return before->bytes;
+	return before->bytes +
+	       slope_between(before, before + 1) * fmax(end_s(series) - age_s - before->at_s, 0);
+}
+
 void trend__spark(const GArray *points, double span_s, double levels[SPARK_POINTS])
 {
 	double low = INFINITY, high = -INFINITY;
@@ -501,7 +517,7 @@ void trend__spark(const GArray *points, double span_s, double levels[SPARK_POINT
 	for (int i = 0; i < SPARK_POINTS; i++) {
 		double age_s = span_s * (SPARK_POINTS - 1 - i) / (SPARK_POINTS - 1);
 
-		levels[i] = points->len ? points_of(points)[span_start(points, age_s)].bytes : 0;
+		levels[i] = points->len ? level_at(points, age_s) : 0;
 		low = fmin(low, levels[i]);
 		high = fmax(high, levels[i]);
 	}

@@ -262,10 +262,12 @@ static int prepare(struct session *session, struct error *error)
 	if (!err) {
 		session->recorder.output = session->output =
 			report_output__open(session->out, options);
-		session->job = job__new(root, &(struct job_opts){.budget = options->budget,
-		                                                 .is_exact = options->is_exact,
-		                                                 .is_from_start = options->command,
-		                                                 .warm_up_s = options->warm_up_s});
+		session->job =
+			job__new(root, &(struct job_opts){.report_period_s = options->interval_s,
+		                                          .budget = options->budget,
+		                                          .is_exact = options->is_exact,
+		                                          .is_from_start = options->command,
+		                                          .warm_up_s = options->warm_up_s});
 	}
 	process__free(root);
 	err = err ?: await_supervisor(session, error);

@@ -250,6 +250,7 @@ static int renew(struct prober *prober, struct call *call)
 	struct renewal renewal = job_links__renew(prober->links);
 	int64_t most = prober->opts.most_entries;
 
+	renewal.cpu_s = clock_s(CLOCK_PROCESS_CPUTIME_ID);
 	if (prober->exits)
 		exit_watch__update(prober->exits);
 	if (most && prober->opts.kernel)

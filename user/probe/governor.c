@@ -33,6 +33,11 @@ void governor__charge(struct governor *governor, double lost_s)
 	governor->reserve_s -= lost_s - from_savings_s;
 }
 
+void governor__charge_savings(struct governor *governor, double lost_s)
+{
+	governor->savings_s -= fmin(lost_s, governor->savings_s);
+}
+
 double governor__allowance_s(const struct governor *governor, enum need need)
 {
 	double kept_s = need >= NEED_LAST ? 0 : need == NEED_MINOR ? 0.6 * RESERVE_S : RESERVE_S;

@@ -22,6 +22,8 @@ struct governor governor__start(double budget);
 /* Returns what the time has earned. A steady job earns a fifth. */
 double governor__earn(struct governor *governor, double running_s, bool is_steady);
 void governor__charge(struct governor *governor, double lost_s);
+/* Leaves the reserve alone, so that a busy machine puts off routine windows but no answer. */
+void governor__charge_savings(struct governor *governor, double lost_s);
 /* What may be spent now. */
 double governor__allowance_s(const struct governor *governor, enum need need);
 

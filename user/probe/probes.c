@@ -346,6 +346,10 @@ uint64_t probes__dropped(const struct probes *probes, enum drop what)
 
 void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 {
+	const struct prices *prices = &prober_client__hello(probes->prober)->prices;
+	struct probe_usage mapping = {0};
+	size_t unmap = 0;
+
 	for (size_t i = 0; i < function_count; i++) {
 		struct probe_usage total = probes->state->usage[i], usage = total;
 
@@ -353,14 +357,21 @@ void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 		usage.returns -= probes->charged[i].returns;
 		usage.busy_ns -= probes->charged[i].busy_ns;
 		probes->charged[i] = total;
+		unmap = functions[i].spec.action == CALL_UNMAP ? i : unmap;
 		/* Another process's link does not decline the return probe, so every call gets one.
 		 */
 		if (prober_client__renewal(probes->prober)->shared & FUNCTION_BIT(i) &&
 		    call_needs_return(&functions[i].spec))
 			usage.returns = MAX(usage.returns, usage.entries);
-		costs_s[i] = price__of_usage(&prober_client__hello(probes->prober)->prices, i,
-		                             probes->stepped & FUNCTION_BIT(i), &usage);
+		/* Of syscall(2), only mappings make the programs work. That is their family's cost.
+		 */
+		if (functions[i].spec.is_syscall) {
+			mapping.busy_ns += usage.busy_ns;
+			usage.busy_ns = 0;
+		}
+		costs_s[i] = price__of_usage(prices, i, probes->stepped & FUNCTION_BIT(i), &usage);
 	}
+	costs_s[unmap] += price__of_usage(prices, unmap, false, &mapping);
 }
 
 GArray *probes__read(const struct probes *probes, enum table table)

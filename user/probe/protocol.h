@@ -55,6 +55,7 @@ struct renewal {
 	uint32_t expiries;   /* how often the prober has removed all links by itself */
 	bool is_paused;      /* memtrace is stopped, so hot probes would be removed again */
 	function_set shared; /* the functions that are probed in more than one process */
+	double cpu_s;        /* that the prober has taken so far */
 };
 
 struct lesson {

@@ -15,6 +15,7 @@
 #define PAUSE_S         1.0
 #define LAST_PAUSE_S    5.0
 #define REFRESH_PAUSE_S 60.0
+#define LONGEST_PAUSE_S 900.0
 /* Ranks on different hosts wait for each other, so their routine windows should coincide. */
 #define REFRESH_BOUNDARY_S 10.0
 
@@ -35,16 +36,18 @@ static enum phase start_recording(struct window *window, const struct window_inp
 	return PHASE_RECORD;
 }
 
-/* What hardly matters, and has not been found so far, is looked for ever more rarely. */
-static double pause_s(const struct window *window, enum need need, bool is_near_limit)
+/* What hardly matters is looked for ever more rarely, and so is what is known. */
+static double pause_s(const struct window *window, const struct window_inputs *in)
 {
-	if (need == NEED_MAJOR && is_near_limit)
+	double known_s = fmin(in->stood_s / 2, LONGEST_PAUSE_S);
+
+	if (in->need == NEED_MAJOR && in->is_near_limit)
 		return PAUSE_S / 4;
-	if (need >= NEED_LAST)
-		return need == NEED_LAST ? LAST_PAUSE_S : PAUSE_S;
-	return need == NEED_MINOR
-	               ? fmin(ldexp(PAUSE_S, CLAMP(window->attempts, 0, 8)), REFRESH_PAUSE_S)
-	               : REFRESH_PAUSE_S;
+	if (in->need >= NEED_LAST)
+		return in->need == NEED_LAST ? LAST_PAUSE_S : PAUSE_S;
+	return in->need == NEED_MINOR ? fmin(ldexp(PAUSE_S, CLAMP(window->attempts, 0, 10)),
+	                                     fmax(REFRESH_PAUSE_S, known_s))
+	                              : fmax(REFRESH_PAUSE_S, known_s);
 }
 
 /*
@@ -61,8 +64,7 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 {
 	if (in->need == NEED_REFRESH || in->need == NEED_LAST)
 		window->attempts = 0;
-	if (window->closed_s &&
-	    in->now < window->closed_s + pause_s(window, in->need, in->is_near_limit))
+	if (window->closed_s && in->now < window->closed_s + pause_s(window, in))
 		return PHASE_CLOSED;
 	if (in->need == NEED_NONE)
 		window->attempts = 0;
@@ -70,7 +72,7 @@ static enum phase from_closed(struct window *window, const struct window_inputs 
 		return PHASE_CLOSED;
 	window->need = in->need;
 	if (in->need == NEED_REFRESH)
-		return fmod(in->unix_s, REFRESH_BOUNDARY_S) < 0.25
+		return fmod(in->unix_s, REFRESH_BOUNDARY_S) < 0.3
 		               ? start_recording(window, in, false)
 		               : PHASE_CLOSED;
 	if ((in->is_near_limit && !window->attempts) || in->wants_copies)

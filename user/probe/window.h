@@ -31,6 +31,7 @@ struct window_inputs {
 	double lost_s, running_s; /* since the last call */
 	enum need need;
 	double allowance_s;
+	double stood_s; /* for how long the answer has stood */
 	const struct bursts *bursts;
 	bool is_near_limit; /* so there is no time to wait for a better moment */
 	bool wants_copies;  /* which show in no burst, so there is none to wait for */

@@ -10,6 +10,7 @@ enum stage {
 	STAGE_SETTLING,
 	STAGE_HURRIED, /* something stirs, later on */
 	STAGE_QUIET,
+	STAGE_CALM,    /* the answer stands */
 	STAGE_RESTING, /* no probes, and no census */
 };
 

@@ -13,6 +13,7 @@
 #include "session/idle_policy.h"
 #include "session/last_state.h"
 #include "session/reader_client.h"
+#include "session/standing.h"
 
 /* No process of a reader's has it. */
 #define UNREAD_GENERATION INT32_MAX
@@ -42,6 +43,7 @@ struct job {
 	struct report *report;
 	uint64_t samples;
 	struct idle_policy idle_policy;
+	struct standing standing;
 	struct growth_mark grown;
 	bool is_finishing, is_finished, has_ended, has_vanished;
 };
@@ -174,6 +176,8 @@ static void guide_reader(struct job *job, bool has_warmed_up, double since_cpu_s
 		.most_entries = job->ration.most_entries,
 		.jobs = job->ration.jobs,
 		.awake_jobs = job->ration.awake_jobs,
+		.stood_s = standing__update(&job->standing, job->report, requests),
+		.report_period_s = job->opts.report_period_s ?: INFINITY,
 		.is_steady = job->report->verdict == VERDICT_STEADY,
 		.is_near_limit = job->report->is_near_limit,
 		.has_warmed_up = has_warmed_up,

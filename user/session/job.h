@@ -9,7 +9,8 @@
 struct job;
 
 struct job_opts {
-	double budget; /* the share of its running time that the job may lose */
+	double report_period_s; /* samples are not thinned out beyond it; 0: any */
+	double budget;          /* the share of its running time that the job may lose */
 	bool is_exact;
 	bool is_from_start; /* memtrace has started the command */
 	double warm_up_s;   /* what is seen before does not count */

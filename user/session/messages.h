@@ -33,6 +33,8 @@ struct guidance {
 	int64_t most_entries; /* in the kernel's tables; 0: any */
 	int jobs, awake_jobs; /* that share memtrace's time */
 	double analysis_s;    /* the CPU time that the sample took in the front */
+	double stood_s;       /* for how long the answer has stood */
+	double report_period_s;
 	bool is_steady, is_near_limit, needs_samples, should_rest;
 	bool has_warmed_up; /* just now, so the samples start over */
 	struct walk_request walks[WALK_REQUESTS];

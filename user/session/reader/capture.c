@@ -28,7 +28,7 @@ struct capture {
 	double started_s;
 	int64_t most_entries;
 	uint32_t expiries;
-	double sample_cpu_s;
+	double sample_cpu_s, charged_cpu_s;
 
 	struct failure failure;
 	double failure_due_s;
@@ -254,7 +254,8 @@ struct capture_step capture__work(struct capture *capture, bool may_sample)
 		probe_scheduler__settle(capture->scheduler);
 	else if (probe_scheduler__tick(capture->scheduler, sampler__is_hurried(capture->sampler)))
 		sampler__make_due(capture->sampler);
-	step.wait_s = probe_scheduler__tick_s(capture->scheduler);
+	step.wait_s =
+		probe_scheduler__tick_s(capture->scheduler, sampler__is_calm(capture->sampler));
 	if (may_sample && take_deaths(capture, false))
 		return (struct capture_step){sample_after_death(capture), READER_SAMPLE_AFTER_DEATH,
 		                             TREE_RUNNING, step.wait_s};
@@ -291,9 +292,22 @@ static void rest_or_wake(struct capture *capture, bool should_rest)
 		sampler__open(capture->sampler);
 }
 
+/* Where no CPU is idle, the time of this process, its prober and the front is some job's. */
+static void charge_own_time(struct capture *capture, double front_s)
+{
+	double cpu_s = clock_s(CLOCK_PROCESS_CPUTIME_ID) +
+	               prober_client__renewal(capture->tracer.prober)->cpu_s;
+
+	if (sampler__is_crowded(capture->sampler))
+		probe_scheduler__charge_own_time(capture->scheduler,
+		                                 cpu_s - capture->charged_cpu_s + front_s);
+	capture->charged_cpu_s = cpu_s;
+}
+
 void capture__follow(struct capture *capture, const struct guidance *guidance)
 {
 	capture->most_entries = guidance->most_entries;
+	charge_own_time(capture, guidance->analysis_s);
 	probe_scheduler__follow(capture->scheduler, guidance);
 	sampler__follow(capture->sampler, guidance, probe_scheduler__is_urgent(capture->scheduler),
 	                capture->sample_cpu_s);

@@ -19,8 +19,8 @@
 #define CUDA_COUNTER_PART 0.05
 #define CUDA_COUNTER_S    0.01
 /* Likewise for syscall(2). */
-#define SYSCALL_PART 0.05
-#define SYSCALL_S    0.01
+#define SYSCALL_PART 0.1
+#define SYSCALL_S    0.03
 
 /* The families that may stay on: their part of what the job earns, and what they may save up. */
 static const struct {

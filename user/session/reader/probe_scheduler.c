@@ -6,6 +6,7 @@
 #include "session/reader/run_clock.h"
 
 #define WINDOW_TICK_S 0.01
+#define CALM_TICK_S   0.25
 #define SLOWED_SHARE  0.3
 #define SOON_S        3.0
 /* Enough to empty a full ring of stacks, even under emulation. */
@@ -35,6 +36,8 @@ struct probe_scheduler {
 	struct bursts bursts, gpu_bursts;
 	struct lease pools[FAMILIES], gauge;
 	bool is_steady, is_urgent, is_hurried, wants_copies, saw_new_stack;
+	bool is_costly; /* the probes that are on need watching */
+	double stood_s;
 	enum need need;
 	size_t first_in_window;  /* the first process that the last window did not reach */
 	unsigned tried_families; /* those that the last analysis needed */
@@ -79,6 +82,7 @@ void probe_scheduler__follow(struct probe_scheduler *scheduler, const struct gui
 	                       governor__allowance_s(&scheduler->governor, NEED_MAJOR) > 0;
 	scheduler->wants_copies = false;
 	scheduler->is_steady = guidance->is_steady;
+	scheduler->stood_s = guidance->stood_s;
 	scheduler->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, scheduler->tracees)
 		collector__want(tracee__collector(tracee), (bool[ACCOUNTS]){0});
@@ -117,6 +121,14 @@ void probe_scheduler__charge(struct probe_scheduler *scheduler, double lost_s)
 	scheduler->unsettled_s += lost_s;
 }
 
+void probe_scheduler__charge_own_time(struct probe_scheduler *scheduler, double cpu_s)
+{
+	double lost_s = cpu_s * scheduler->run_clock.machine_share;
+
+	governor__charge_savings(&scheduler->governor, lost_s);
+	scheduler->expenses.lost_s += lost_s;
+}
+
 struct expenses probe_scheduler__expenses(const struct probe_scheduler *scheduler)
 {
 	return scheduler->expenses;
@@ -133,10 +145,13 @@ int64_t probe_scheduler__take_mean_bytes(struct probe_scheduler *scheduler)
 static void update_gauge(struct probe_scheduler *scheduler, double earned_s, double running_s,
                          double lost_s)
 {
+	bool was_held = scheduler->gauge.is_held;
+
 	if (scheduler->is_hurried &&
 	    governor__allowance_s(&scheduler->governor, NEED_MAJOR) > KEPT_FROM_GAUGE_S)
 		earned_s = running_s * HURRIED_GAUGE_SHARE / GAUGE_PART;
 	lease__update_and_renew(&scheduler->gauge, earned_s, lost_s);
+	scheduler->is_costly |= scheduler->gauge.is_held && !was_held;
 	ptr_array_for_each (struct tracee, tracee, scheduler->tracees)
 		collector__set_gauge(tracee__collector(tracee), scheduler->gauge.is_held);
 }
@@ -192,6 +207,7 @@ static void settle(struct probe_scheduler *scheduler, struct window_inputs *in)
 		if (scheduler->pools[family].part)
 			update_pool(scheduler, family, earned_s, costs.lasting_s[family]);
 	}
+	scheduler->is_costly = in->lost_s > scheduler->governor.budget * in->running_s;
 	update_gauge(scheduler, earned_s, in->running_s, costs.gauge_s);
 	governor__charge(&scheduler->governor, in->lost_s);
 	scheduler->expenses.running_s += in->running_s;
@@ -255,6 +271,7 @@ static bool advance_window(struct probe_scheduler *scheduler, struct window_inpu
 
 	in->unix_s = clock_s(CLOCK_REALTIME);
 	in->need = scheduler->need;
+	in->stood_s = scheduler->stood_s;
 	in->allowance_s = governor__allowance_s(&scheduler->governor, scheduler->need);
 	in->bursts = bursts_to_await(scheduler, in->now);
 	in->wants_copies = scheduler->wants_copies;
@@ -314,9 +331,11 @@ void probe_scheduler__settle(struct probe_scheduler *scheduler)
 	settle(scheduler, &(struct window_inputs){.now = now_s()});
 }
 
-double probe_scheduler__tick_s(const struct probe_scheduler *scheduler)
+double probe_scheduler__tick_s(const struct probe_scheduler *scheduler, bool is_calm)
 {
-	return scheduler->window.phase == PHASE_CLOSED ? TICK_S : WINDOW_TICK_S;
+	if (probe_scheduler__has_window(scheduler))
+		return WINDOW_TICK_S;
+	return is_calm && !scheduler->is_costly ? CALM_TICK_S : TICK_S;
 }
 
 bool probe_scheduler__tick(struct probe_scheduler *scheduler, bool is_hurried)
@@ -325,7 +344,7 @@ bool probe_scheduler__tick(struct probe_scheduler *scheduler, bool is_hurried)
 
 	scheduler->is_hurried = is_hurried;
 	settle(scheduler, &in);
-	watch_for_rises(scheduler, in.now, probe_scheduler__tick_s(scheduler));
+	watch_for_rises(scheduler, in.now, probe_scheduler__tick_s(scheduler, false));
 	return advance_window(scheduler, &in);
 }
 

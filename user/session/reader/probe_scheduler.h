@@ -20,11 +20,13 @@ bool probe_scheduler__is_urgent(const struct probe_scheduler *scheduler);
 void probe_scheduler__note_new_stack(struct probe_scheduler *scheduler);
 /* Charges time that the job has lost to anything but its probes. */
 void probe_scheduler__charge(struct probe_scheduler *scheduler, double lost_s);
+/* Charges the job's part of CPU time that memtrace has taken from a machine with none to spare. */
+void probe_scheduler__charge_own_time(struct probe_scheduler *scheduler, double cpu_s);
 
 /* is_hurried: the first answer is awaited. Returns whether a window has just closed. */
 bool probe_scheduler__tick(struct probe_scheduler *scheduler, bool is_hurried);
 /* How soon the next tick is due. */
-double probe_scheduler__tick_s(const struct probe_scheduler *scheduler);
+double probe_scheduler__tick_s(const struct probe_scheduler *scheduler, bool is_calm);
 /* Only brings the costs up to now. */
 void probe_scheduler__settle(struct probe_scheduler *scheduler);
 /* Forgets the windows so far. None may be open. */

@@ -8,7 +8,7 @@
 static void choose(struct run_clock *run_clock, const struct process_tree *tree, double now)
 {
 	g_autoptr(GHashTable) before = run_clock->ran_ns;
-	double most_s = -INFINITY;
+	double most_s = -INFINITY, all_s = 0;
 
 	run_clock->ran_ns = g_hash_table_new(NULL, NULL);
 	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(tree)) {
@@ -20,6 +20,7 @@ static void choose(struct run_clock *run_clock, const struct process_tree *tree,
 			(before ? (double)GPOINTER_TO_SIZE(g_hash_table_lookup(before, key)) / 1e9
 		                : 0);
 
+		all_s += ran_s;
 		if (ran_s > most_s) {
 			most_s = ran_s;
 			run_clock->generation = process->generation;
@@ -28,7 +29,11 @@ static void choose(struct run_clock *run_clock, const struct process_tree *tree,
 		g_hash_table_insert(run_clock->ran_ns, key,
 		                    GSIZE_TO_POINTER((size_t)(times.ran_s * 1e9)));
 	}
-	run_clock->choice_due_s = now + CHOICE_PERIOD_S;
+	if (before && now > run_clock->chosen_s)
+		run_clock->machine_share = CLAMP(all_s / (now - run_clock->chosen_s) /
+		                                         (double)sysconf(_SC_NPROCESSORS_ONLN),
+		                                 0, 1);
+	run_clock->chosen_s = now;
 }
 
 struct run_clock run_clock__start(const struct process_tree *tree)
@@ -62,7 +67,8 @@ double run_clock__lap(struct run_clock *run_clock, const struct process_tree *tr
 
 	run_clock->read_s = now;
 	run_clock->waited_s = waited_s;
-	if (!busiest || (now >= run_clock->choice_due_s && !process_tree__is_resting(tree)))
+	if (!busiest ||
+	    (now >= run_clock->chosen_s + CHOICE_PERIOD_S && !process_tree__is_resting(tree)))
 		choose(run_clock, tree, now);
 	return running_s;
 }

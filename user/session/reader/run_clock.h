@@ -6,8 +6,10 @@
 struct run_clock {
 	uint32_t generation; /* of that process */
 	GHashTable *ran_ns;  /* of each process, by generation, at the last choice */
-	double read_s, waited_s, choice_due_s;
-	double owed_s; /* waits that were longer than the lap in which they were reported */
+	double read_s, waited_s, chosen_s;
+	double machine_share; /* of all the CPUs, that the main threads of its processes have had
+	                         lately */
+	double owed_s;        /* waits that were longer than the lap in which they were reported */
 };
 
 struct run_clock run_clock__start(const struct process_tree *tree);

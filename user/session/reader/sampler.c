@@ -19,6 +19,10 @@
 #define MOST_PAUSE_S         4.0
 #define MOST_RESTING_PAUSE_S 20.0
 
+/* An answer that has stood so long is looked at less: its censuses at intervals that double. */
+#define CALM_S              8.0
+#define MOST_CENSUS_PAUSE_S 30.0
+
 #define LOAD_PERIOD_S 1.0
 /* With fewer CPUs idle, the time that memtrace takes is missing from a job. */
 #define SPARE_CPUS 0.4
@@ -28,6 +32,7 @@ struct sampler {
 	struct job_totals *totals;
 	double started_s, opened_s, hurried_s; /* it opens anew after a warm-up */
 	bool is_near_limit;
+	double stood_s, report_period_s;
 	double slice_due_s, sample_due_s, census_due_s;
 	bool in_census, has_census;
 	double census_cpu_s;
@@ -91,6 +96,16 @@ bool sampler__is_hurried(const struct sampler *sampler)
 	return is_young(sampler, SETTLING_S) || now_s() < sampler->hurried_s + SETTLING_S;
 }
 
+bool sampler__is_calm(const struct sampler *sampler)
+{
+	return sampler->stood_s >= CALM_S && !is_young(sampler, SETTLING_S);
+}
+
+bool sampler__is_crowded(const struct sampler *sampler)
+{
+	return sampler->load.is_crowded;
+}
+
 /* Samples as closely as at the start for a while, unless that was done lately. */
 static void hurry(struct sampler *sampler)
 {
@@ -126,10 +141,16 @@ static struct cpu_limits cpu_limits_of(const struct sampler *sampler)
 	                   : sampler->is_near_limit                ? STAGE_NEAR_LIMIT
 	                   : is_young(sampler, OPENING_S)          ? STAGE_OPENING
 	                   : is_young(sampler, SETTLING_S)         ? STAGE_SETTLING
+	                   : sampler__is_calm(sampler)             ? STAGE_CALM
 	                   : sampler__is_hurried(sampler)          ? STAGE_HURRIED
 	                                                           : STAGE_QUIET;
+	struct cpu_limits cpu_limits = cpu_limits__for(stage, &sampler->load);
 
-	return cpu_limits__for(stage, &sampler->load);
+	if (stage == STAGE_CALM)
+		cpu_limits.period_s = CLAMP(sampler->report_period_s,
+		                            cpu_limits__for(STAGE_QUIET, &sampler->load).period_s,
+		                            cpu_limits.period_s);
+	return cpu_limits;
 }
 
 void sampler__follow(struct sampler *sampler, const struct guidance *guidance, bool is_urgent,
@@ -146,6 +167,12 @@ void sampler__follow(struct sampler *sampler, const struct guidance *guidance, b
 	if (is_urgent && !sampler->is_near_limit)
 		sampler->census_due_s = 0;
 	sampler->is_near_limit = is_urgent;
+	if (sampler__is_calm(sampler) && !guidance->stood_s) {
+		sampler->sample_due_s = sampler->census_due_s = 0;
+		job_totals__hurry(sampler->totals);
+	}
+	sampler->stood_s = guidance->stood_s;
+	sampler->report_period_s = guidance->report_period_s;
 	if (guidance->needs_samples)
 		hurry(sampler);
 	/* A window that has closed since the sample wants another at once. */
@@ -200,6 +227,16 @@ static bool continue_census(struct sampler *sampler)
 	return is_done;
 }
 
+/* While it is calm, the pauses grow, but leave none of a trend's blocks without a census. */
+static double census_pause_s(const struct sampler *sampler)
+{
+	double pause_s = sampler->census_cpu_s * (1 / cpu_limits_of(sampler).census - 1),
+	       calm_s = fmin(sampler->stood_s, (now_s() - sampler->started_s) / 4);
+
+	return sampler__is_calm(sampler) ? fmin(fmax(pause_s, calm_s), MOST_CENSUS_PAUSE_S)
+	                                 : pause_s;
+}
+
 static struct sample *work(struct sampler *sampler)
 {
 	if (!sampler->in_census) {
@@ -211,10 +248,8 @@ static struct sample *work(struct sampler *sampler)
 		begin_census(sampler);
 	}
 	if (continue_census(sampler)) {
-		double duty = cpu_limits_of(sampler).census;
-
 		sampler->in_census = false;
-		sampler->census_due_s = now_s() + sampler->census_cpu_s * (1 / duty - 1);
+		sampler->census_due_s = now_s() + census_pause_s(sampler);
 		/* Only the first census reads all of a huge heap, and the opening starts after it.
 		 */
 		if (!sampler->has_census && sampler->census_cpu_s > LONG_CENSUS_S) {

@@ -20,6 +20,10 @@ double sampler__due_s(const struct sampler *sampler);
 bool sampler__is_in_census(const struct sampler *sampler);
 /* Whether it samples closely, as at the start. */
 bool sampler__is_hurried(const struct sampler *sampler);
+/* Whether the answer has stood for a while. */
+bool sampler__is_calm(const struct sampler *sampler);
+/* Whether the machine has no CPU to spare. */
+bool sampler__is_crowded(const struct sampler *sampler);
 
 /* Sets the pace by the analysis of the last sample, which took that much CPU time to make. */
 void sampler__follow(struct sampler *sampler, const struct guidance *guidance, bool is_urgent,
