@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -7,7 +8,7 @@ import pytest
 import sanitizers
 from cgroups import Cgroup, own_folder
 from fleet import Agent
-from harness import BUILD, Child, Tracer
+from harness import BUILD, Child, Tracer, run_memtrace
 
 
 def pytest_configure():
@@ -130,3 +131,41 @@ def stand_in(tmp_path):
         "STAND_IN_STATE": str(state),
         "LD_LIBRARY_PATH": str(BUILD / "tests/cuda"),
     }
+
+
+@pytest.fixture
+def open_page(tmp_path):
+    """Show memtrace's HTML in a browser, in which it must log no error and fetch nothing."""
+    from selenium import webdriver  # slow under emulation
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in [
+        "headless",
+        "no-sandbox",
+        "window-size=1100,900",
+        "host-resolver-rules=MAP * ~NOTFOUND",
+    ]:
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    browser = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+    page = tmp_path / "page.html"
+
+    def open_page(*recordings, command="report"):
+        page.write_text(run_memtrace(command, *recordings, "--format", "html").stdout)
+        browser.get_log("performance")
+        browser.get(page.as_uri())
+        return browser
+
+    try:
+        yield open_page
+        assert browser.get_log("browser") == []
+        events = [
+            e["message"]
+            for e in browser.get_log("performance")
+            if "requestWillBeSent" in e["message"]
+        ]
+        fetched = set(re.findall(r'"url":"((?!data:)[^"]+)"', "".join(events)))
+        assert fetched == ({page.as_uri()} if page.exists() else set())
+    finally:
+        browser.quit()

@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import psutil
+import pytest
 import sanitizers
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,6 +25,8 @@ NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 # It only keeps a broken test from hanging. No test asserts how fast anything is.
 PATIENCE_S = int(os.environ.get("MEMTRACE_PATIENCE_S", 120))
 AFTER_VERDICT_S = 25
+IS_LONG = bool(os.environ.get("MEMTRACE_LONG"))
+long = pytest.mark.skipif(not IS_LONG, reason="it is slow; `make test-long` runs it")
 
 
 def marked_line(path, mark="culprit"):

@@ -5,12 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from harness import JOBS, PROGRAMS, ROOT, marked_line, summary
+from harness import JOBS, PROGRAMS, ROOT, long, marked_line, summary
 from truth import Bounded, Leak
 
 LIBRARIES = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
 ARROW = JOBS / "arrow_pool.py"
-long = pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="run by `make test-long`")
 
 
 def check_leak(target, trace, source):
@@ -100,10 +99,14 @@ def test_a_bounded_cache_is_steady(start, trace, library):
 @pytest.mark.parametrize("pool", ["mimalloc", pytest.param("jemalloc", marks=long)])
 def test_a_leak_in_arrows_own_allocator_is_live(start, trace, pool):
     tracer = trace(
-        start(sys.executable, ARROW, pool, "leaks"), truth=Leak((marked_line(ARROW),), 2e6)
+        start(sys.executable, ARROW, pool, "leaks"),
+        truth=Leak((marked_line(ARROW), marked_line(ARROW, "allocated")), 2e6),
     )
     report = tracer.until_explained()
-    assert [f["kind"] for f in report["findings"] if f["bytes_per_s"] > 5e5] == ["live"]
+    top, *others = report["findings"]
+    assert (top["kind"], top["remaining_bytes"]) == ("live", None)
+    # The end of each page of blocks is too short for another, and is resident all the same.
+    assert {other["kind"] for other in others if other["bytes_per_s"] > 2e5} <= {"retained"}
 
 
 @long

@@ -80,7 +80,8 @@ def test_files_on_an_overlay_that_numbers_its_own_inodes(start, trace, tmp_path)
         (module,) = CACHE.glob(f"kernels/*/lib/modules/{os.uname().release}/**/overlay.ko*")
         subprocess.run(["busybox", "insmod", module])
     # Layers on two file systems, or the overlay would pass the numbers through.
-    script = f"""mkdir top bottom merged && mount -t tmpfs top top && mount -t tmpfs bottom bottom &&
+    script = f"""mkdir top bottom merged &&
+        mount -t tmpfs top top && mount -t tmpfs bottom bottom &&
         cp {AWKWARD} /lib/x86_64-linux-gnu/libc.so.6 bottom &&
         mount -t overlay -o lowerdir=top:bottom,xino=on image merged &&
         LD_LIBRARY_PATH=$PWD/merged exec merged/awkward plain"""

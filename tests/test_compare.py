@@ -8,7 +8,6 @@ import shutil
 
 import pytest
 from harness import JOBS, ROOT, marked_line, replay, run_memtrace
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 JOB = JOBS / "fixable.py"
@@ -24,24 +23,6 @@ def compare(before, after, *args):
 
 def changes(comparison, name):
     return [pair["change"] for pair in comparison[name]]
-
-
-@pytest.fixture
-def open_page(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["headless", "no-sandbox", "host-resolver-rules=MAP * ~NOTFOUND"]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as page:
-
-        def open_page(before, after):
-            (tmp_path / "page.html").write_text(compare(before, after, "--format", "html"))
-            page.get((tmp_path / "page.html").as_uri())
-            return page
-
-        yield open_page
-        assert page.get_log("browser") == []
 
 
 def test_a_fix_between_two_recordings(start, trace, tmp_path, open_page):
@@ -63,7 +44,7 @@ def test_a_fix_between_two_recordings(start, trace, tmp_path, open_page):
     text = compare(before, after)
     assert text.startswith("fixed\n") and "kept by __main__.history" in text
 
-    page = open_page(before, after)
+    page = open_page(before, after, command="compare")
     assert page.find_element(By.TAG_NAME, "h1").text == "Fixed"
     assert f"fixable.py:{marked_line(JOB)}" in page.find_element(By.TAG_NAME, "main").text
     old, new = (line.rect for line in page.find_elements(By.TAG_NAME, "polyline"))

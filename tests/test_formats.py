@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 from harness import MEMTRACE, ROOT, replay, run_memtrace
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 HOSTILE = '</script><img src=x onerror="document.title=1">;\033[2J\n@DATA@'
@@ -77,40 +76,6 @@ def test_go_tool_pprof_reads_the_right_totals(recording, tmp_path):
     top = replay(recording)["findings"][0]
     objects = int(re.search(r"of (\d+) total", pprof("-sample_index=inuse_objects"))[1])
     assert objects >= 0.99 * top["bytes"] / top["block_bytes"]
-
-
-@pytest.fixture
-def open_page(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in [
-        "headless",
-        "no-sandbox",
-        "window-size=1100,900",
-        "host-resolver-rules=MAP * ~NOTFOUND",
-    ]:
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    browser = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
-    page = tmp_path / "page.html"
-
-    def open_page(recording):
-        page.write_text(run_memtrace("report", recording, "--format", "html").stdout)
-        browser.get_log("performance")
-        browser.get(page.as_uri())
-        return browser
-
-    try:
-        yield open_page
-        assert browser.get_log("browser") == []
-        events = [
-            e["message"]
-            for e in browser.get_log("performance")
-            if "requestWillBeSent" in e["message"]
-        ]
-        assert set(re.findall(r'"url":"((?!data:)[^"]+)"', "".join(events))) == {page.as_uri()}
-    finally:
-        browser.quit()
 
 
 def test_the_page_leads_with_the_verdict_and_zooms_and_searches(open_page, recording):

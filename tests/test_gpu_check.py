@@ -1,15 +1,13 @@
 """The bundle of `make gpu-check`, away from the checkout and on the stand-in driver."""
 
-import os
 import subprocess
 import sys
 
 import pytest
-from harness import BUILD, PATIENCE_S
+from harness import BUILD, PATIENCE_S, long
 
 pytestmark = pytest.mark.shipped
 BUNDLE = BUILD / "memtrace-gpu-check.tar.gz"
-long = pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="make test-long runs it")
 
 
 def script(path, text):

@@ -7,16 +7,14 @@ import sys
 
 import pytest
 from fleet import matching
-from harness import BUILD, JOBS, MEMTRACE, replay, run_memtrace
+from harness import BUILD, JOBS, MEMTRACE, long, replay, run_memtrace
 from selenium.webdriver.common.by import By
-from test_formats import open_page  # noqa: F401
 from test_inspect import inspect
 from truth import real_findings
 
 KEEPERS = JOBS / "keepers.py"
 GPU_KEEPERS = JOBS / "gpu_keepers.py"
 IS_REAL_GPU = bool(os.environ.get("MEMTRACE_REAL_GPU"))
-long = pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="make test-long runs it")
 
 
 class KeptBy:
@@ -64,7 +62,7 @@ def test_a_native_leak_beside_a_growing_list_has_no_holder(start, trace):
     assert "Logger.steps" not in str(truth.top(tracer.stop()))
 
 
-def test_the_holder_is_followed_recorded_and_shown(start, trace, tmp_path, open_page):  # noqa: F811
+def test_the_holder_is_followed_recorded_and_shown(start, trace, tmp_path, open_page):
     truth, recording = KeptBy("Logger.history"), tmp_path / "run.mtrace"
     tracer = trace(start("/usr/bin/python3", KEEPERS, "attribute"), "-o", recording, truth=truth)
     first = truth.holder(tracer.until(lambda r: truth.holder(r) and truth.top(r)["site"]))

@@ -1,10 +1,22 @@
 """The default mode, on programs whose leak is known."""
 
+import json
 import signal
 import time
 
 import pytest
-from harness import PATIENCE_S, PROGRAMS, ROOT, host_of, marked_line, summary
+from harness import (
+    JOBS,
+    MEMTRACE,
+    PATIENCE_S,
+    PROGRAMS,
+    ROOT,
+    Child,
+    host_of,
+    long,
+    marked_line,
+    summary,
+)
 from truth import Bounded, Leak
 
 LEAKER = PROGRAMS / "leaker"
@@ -106,3 +118,23 @@ def test_a_leak_fails_the_test_although_memtrace_was_paused(start, trace):
     assert any("a gap of" in note for note in tracer.until(lambda r: r["final"])["notes"])
     assert "steady" not in {report["verdict"] for report in tracer.reports}
     assert tracer.process.wait(PATIENCE_S) == 3
+
+
+@pytest.mark.parametrize("after_s", [40, pytest.param(600, marks=long)])
+def test_a_second_leak_is_found_when_the_first_is_long_known(children, start, after_s):
+    job = JOBS / "two_leaks.py"
+    target = start("/usr/bin/python3", job)
+    children.append(tracer := Child([MEMTRACE, "-p", target.pid, "--json", 3]))
+
+    def lines_at(report):
+        return {f["site"]["line"]: f["bytes_per_s"] for f in report["findings"] if f["site"]}
+
+    while (report := json.loads(tracer.read()))["elapsed_s"] < after_s:
+        pass
+    assert lines_at(report)[marked_line(job, "first")] == pytest.approx(1e6, rel=0.3)
+    target.tell()
+    began_s = report["elapsed_s"]
+    while marked_line(job, "second") not in lines_at(report := json.loads(tracer.read())):
+        assert marked_line(job, "first") in lines_at(report)
+        assert report["elapsed_s"] < began_s + PATIENCE_S
+    print(f"named {report['elapsed_s'] - began_s:.0f} s after its start")

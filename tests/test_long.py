@@ -8,13 +8,11 @@ import sys
 import zipfile
 
 import pytest
-from harness import JOBS, PROGRAMS, ROOT, marked_line, summary
+from harness import JOBS, PROGRAMS, ROOT, long, marked_line, summary
 from test_inspect import JEMALLOC, check_tensors, inspect
 from test_python import find_python
 
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("MEMTRACE_LONG"), reason="it takes a quarter of an hour: make test-long"
-)
+pytestmark = long
 FINE_TUNE = JOBS / "fine_tune.py"
 
 

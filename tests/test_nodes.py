@@ -1,16 +1,27 @@
 """Whole nodes: many processes, their ranks, helpers that pile up, and containers' mounts."""
 
+import json
 import os
+import shlex
 import shutil
 
 import psutil
 import pytest
-from harness import JOBS, MEMTRACE, PROGRAMS, marked_line, run_memtrace, summary
+from harness import (
+    JOBS,
+    MEMTRACE,
+    PROGRAMS,
+    Child,
+    host_of,
+    long,
+    marked_line,
+    run_memtrace,
+    summary,
+)
 from truth import Leak
 
 PYTHON = "/usr/bin/python3"
 JOB = JOBS / "crowd.py"
-long = pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="run by `make test-long`")
 
 
 @long
@@ -61,9 +72,14 @@ def test_helpers_that_detach_pile_up_by_their_command(start, trace):
     assert f"{top['pile']['count']} run crowd.py" in top["advice"]
 
 
-def test_a_limit_is_found_from_a_private_cgroup_namespace(start, trace, limited):
-    target = start(*limited(300 << 20), PYTHON, JOBS / "endings.py")
-    host = trace(target, program=["unshare", "--cgroup", MEMTRACE]).stop()["resources"][0]
+def test_a_limit_is_found_from_a_private_cgroup_namespace(children, limited, tmp_path):
+    """In a pid namespace, so that the first process is the test's own."""
+    job = shlex.join(map(str, [*limited(300 << 20), "sh", "-c", "touch up; exec sleep 1000"]))
+    script = f"""{job} & until [ -e up ]; do sleep 0.1; done
+        unshare --cgroup {MEMTRACE} -p $! --json --duration 1; exit"""
+    command = ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script]
+    children.append(Child(command, cwd=tmp_path))
+    host = host_of(json.loads(children[-1].read()))
     assert (host["limit_kind"], host["limit_bytes"]) == ("cgroup", 300 << 20)
 
 
@@ -83,7 +99,8 @@ def test_libraries_on_a_fuse_mount_that_refuses_root_get_a_note(start, trace, tm
         (tmp_path / folder).mkdir()
     for file in [PROGRAMS / "leaker", "/lib/x86_64-linux-gnu/libc.so.6"]:
         shutil.copy(file, tmp_path / "image")
-    script = """bindfs -f image mounted & until [ -e mounted/leaker ]; do kill -0 $! || exit; sleep 0.1; done
+    script = """bindfs -f image mounted &
+        until [ -e mounted/leaker ]; do kill -0 $! || exit; sleep 0.1; done
         LD_LIBRARY_PATH=$PWD/mounted exec mounted/leaker 3000 300"""
     target = start("unshare", "--map-root-user", "--mount", "sh", "-c", script, cwd=tmp_path)
     report = trace(target).until(lambda r: r["verdict"] == "growing")

@@ -3,17 +3,15 @@
 Emulation is slow, so CI runs a few on each. `make test-long` runs all that are marked `core`.
 """
 
-import os
 import re
 import shlex
 import subprocess
 import sys
 
 import pytest
-from harness import BUILD, ROOT
+from harness import BUILD, IS_LONG, ROOT
 
 pytestmark = pytest.mark.shipped
-IS_LONG = bool(os.environ.get("MEMTRACE_LONG"))
 # Each loads every BPF program. On 6.1 they cover exact counts, windows, page faults, forks, an
 # OOM kill with its Python stack, the agent, and an overlay. On 6.12 they cover the links and the
 # OOM tracepoint, which are not those of 6.1, and Yama.

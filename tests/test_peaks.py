@@ -1,7 +1,6 @@
 """Peaks, jumps, and the account of what filled the memory of a job that ran out of it."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -14,6 +13,7 @@ from harness import (
     Child,
     helpers,
     host_of,
+    long,
     marked_line,
     replay,
     run_memtrace,
@@ -21,12 +21,9 @@ from harness import (
     wait_until,
 )
 from selenium.webdriver.common.by import By
-from test_formats import open_page  # noqa: F401
 
 JOB = JOBS / "peaks.py"
 MIB = 1 << 20
-IS_LONG = bool(os.environ.get("MEMTRACE_LONG"))
-long = pytest.mark.skipif(not IS_LONG, reason="it takes minutes; `make test-long` runs it")
 
 
 def order(target, command):
@@ -115,7 +112,7 @@ def test_a_peak_just_before_a_commands_end_counts(children, tmp_path):
 
 def test_a_jump_is_listed_at_once_and_its_pattern_at_the_second(
     start, trace, limited, tmp_path, open_page
-):  # noqa: F811
+):
     target = start(*limited(900 * MIB), sys.executable, JOB)
     tracer = trace(target, "-o", "run.mtrace")
     wait(tracer, 4)
@@ -188,7 +185,7 @@ def check_account(report):
 
 def test_the_dump_of_a_spike_has_the_request_and_what_lay_under_it(
     children, limited, tmp_path, open_page
-):  # noqa: F811
+):
     job = started(children, tmp_path, limited(900 * MIB), "-o", "run.mtrace")
     order(job, "load 286")
 

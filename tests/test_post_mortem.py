@@ -6,13 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from harness import BUILD, JOBS, PROGRAMS, ROOT, marked_line, replay, summary, wait_until
+from harness import BUILD, IS_LONG, JOBS, PROGRAMS, ROOT, marked_line, replay, summary, wait_until
 from truth import Bounded
 
 ENDINGS, DOOMED = JOBS / "endings.py", JOBS / "doomed.py"
 MIB = 1 << 20
 # `make test-long` sets it, for 21 kills in all.
-ROUNDS = 7 if os.environ.get("MEMTRACE_LONG") else 1
+ROUNDS = 7 if IS_LONG else 1
 
 
 def dump_of(tracer, folder):

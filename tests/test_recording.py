@@ -10,11 +10,11 @@ import time
 import zlib
 
 import pytest
-from harness import MEMTRACE, PROGRAMS, ROOT, replay, run_memtrace
+from harness import IS_LONG, MEMTRACE, PROGRAMS, ROOT, replay, run_memtrace
 
 LEAKER = PROGRAMS / "leaker"
 FIXTURE = ROOT / "tests/fixtures/version-1.mtrace"
-KILLS = 100 if os.environ.get("MEMTRACE_LONG") else 6
+KILLS = 100 if IS_LONG else 6
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, CACHE, JOBS, PROGRAMS, ROOT, Child, marked_line, run_memtrace
+from harness import BUILD, CACHE, JOBS, PROGRAMS, ROOT, Child, long, marked_line, run_memtrace
 
 pytestmark = pytest.mark.shipped
 SYSROOT = CACHE / "glibc-2.28/x86_64-conda-linux-gnu/sysroot"
@@ -137,7 +137,7 @@ def test_the_wheel_has_notices_and_can_be_linked_with_a_changed_library(installe
     assert said == run_memtrace("--version").stdout
 
 
-@pytest.mark.skipif(not os.environ.get("MEMTRACE_LONG"), reason="it compiles all: make test-long")
+@long
 def test_pip_installs_from_git(public, diagnose):
     diagnose(new_venv(public / "venv", f"git+file://{ROOT}") / "bin/memtrace")
 

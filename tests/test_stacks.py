@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import JOBS, ROOT, marked_line, replay, run_memtrace
+from harness import JOBS, ROOT, long, marked_line, replay, run_memtrace
 
 FIXTURE = ROOT / "tests/fixtures/version-1.mtrace"
 
@@ -57,6 +57,7 @@ def test_a_notebooks_frame_has_its_cell_and_source(start, trace, tmp_path):
     assert "In[3]:3 in <module>      second = bytearray(5_000_001)\n" in text
 
 
+@long
 def test_the_trainers_phase_is_shown_below_the_users_only_line(start, trace, tmp_path):
     script = JOBS / "gathers_logits.py"
     target = start(sys.executable, script)
@@ -102,7 +103,7 @@ def test_a_librarys_line_is_not_shown_as_the_users(start, trace, tmp_path):
     target.tell()
     target.expect("DONE")
     tracer.stop()
-    below = text_of(tmp_path / "run.mtrace").split(" keeper/__init__.py:1 in keep")[1]
+    below = text_of(tmp_path / "run.mtrace").split("  keeper/__init__.py:1 in keep")[1]
     assert "in a library; none of your own code" in below.splitlines()[1]
 
 

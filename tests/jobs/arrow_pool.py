@@ -1,4 +1,4 @@
-"""Buffers from Arrow's bundled allocator: arrow_pool.py jemalloc|mimalloc leaks|fragments|healthy"""
+"""Arrow's bundled allocators: arrow_pool.py jemalloc|mimalloc leaks|fragments|healthy"""
 
 import ctypes
 import itertools
@@ -13,13 +13,13 @@ kept = []
 
 
 def filled(size):
-    buffer = pa.allocate_buffer(size, pool)
+    buffer = pa.allocate_buffer(size, pool)  # allocated
     ctypes.memset(buffer.address, 1, size)  # culprit
     return buffer
 
 
 def fragment(step):
-    """Keeps one buffer in each few pages. A size is in use for a while only, so no hole is refilled."""
+    """Keeps one buffer in each few pages. Sizes move on, so no hole is refilled."""
     size = [640, 768, 896, 1024, 1280, 1536, 1792, 2048, 2560, 3072][step // 160 % 10]
     per_run = 8 * PAGE // size
     runs = step % 160 * 2
