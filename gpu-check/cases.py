@@ -123,6 +123,9 @@ def out_of_memory(trial: Trial) -> Iterator[Row]:
     yield same("death recorded", death.get("pid") == trial.pid, True)
     yield same("holder", first_on(report.get("held", []), "gpu:").get("path"), "Trainer.outputs")
     failure = report.get("out_of_memory") or {}
+    if not failure and any("error may go unseen" in note for note in report["notes"]):
+        yield Row("refused", "says that it may go unseen", "too many CUDA calls to probe", "n/a")
+        return
     if report["mode"] == "probes":
         yield near("refused", failure.get("bytes"), 1 << 40, "asked for")
     yield line_row(report, failure, "refused")

@@ -29,7 +29,7 @@ enum foreign_allocator {
 enum account {
 	ACCOUNT_SHARED = SIZE_CLASSES, /* files in memory that are mapped or open */
 	ACCOUNT_FOREIGN,               /* large blocks of an allocator other than glibc's */
-	ACCOUNT_PINNED,
+	ACCOUNT_PINNED, /* for a whole job: all its anonymous shared mappings, which include that */
 	ACCOUNT_REGISTERED, /* pinned after it was allocated */
 	ACCOUNT_THREADS,
 	ACCOUNT_CHILDREN,

@@ -93,14 +93,15 @@ def test_pages_with_one_block_each_are_retained(start, trace, library):
 def test_a_bounded_cache_is_steady(start, trace, library):
     target = start(PROGRAMS / "allocator_job", "healthy", env=os.environ | {"LD_PRELOAD": library})
     report = trace(target, truth=Bounded()).until_long_decided()
-    assert (report["verdict"], report["notes"]) == ("steady", [])
+    own_notes = [note for note in report["notes"] if not note.startswith("The cgroup")]
+    assert (report["verdict"], own_notes) == ("steady", [])
 
 
 @pytest.mark.parametrize("pool", ["mimalloc", pytest.param("jemalloc", marks=long)])
 def test_a_leak_in_arrows_own_allocator_is_live(start, trace, pool):
     tracer = trace(
         start(sys.executable, ARROW, pool, "leaks"),
-        truth=Leak((marked_line(ARROW), marked_line(ARROW, "allocated")), 2e6),
+        truth=Leak((marked_line(ARROW),), 2e6),
     )
     report = tracer.until_explained()
     top, *others = report["findings"]

@@ -85,6 +85,13 @@ def test_pinned_memory_counts_once(job, trace, stand_in, case):
     assert report["resources"][0]["limit_kind"] != "tmpfs"
 
 
+def test_pinned_memory_is_live_without_probes_too(job, trace, stand_in):
+    tracer = trace(job("pinned"), "--no-probes", truth=Leak(), env=stand_in)
+    top = tracer.until_explained()["findings"][0]
+    assert (top["kind"], top["space"]) == ("live", "pinned")
+    assert top["bytes_per_s"] == pytest.approx(4 * MIB, rel=0.3)
+
+
 def test_a_workspace_that_cudnn_does_without_is_no_failure(start, trace):
     target = start(CUDA / "plan_search")
     tracer = trace(target)

@@ -69,5 +69,6 @@ def test_every_case_passes(check, mode):
     result, rows = check("--jobs", "2", prefix=powerless if mode == "no-probes" else ())
     assert result.returncode == 0 and f"mode: {mode}\n" in result.stdout
     assert len({case for case, _ in rows}) == 11
+    rows.pop(("async-oom", "refused"), None)  # seen or not, as the budget allows
     unchecked = {name for (_, name), outcome in rows.items() if outcome == "n/a"}
     assert unchecked == ({"line"} if mode == "no-probes" else set())

@@ -244,7 +244,7 @@ def test_a_job_that_grows_by_concatenation_dies_of_growth_when_it_was_told(start
 def test_so_does_a_trainer_that_gathers_logits(start, trace, cgroup, limited):
     prefix = limited(8 << 30)
     target = start(*prefix, sys.executable, JOBS / "gathers_logits.py", stderr=subprocess.DEVNULL)
-    limited(cgroup.own_bytes() + 900 * MIB)
+    limited(cgroup.own_bytes() + 500 * MIB)
     target.tell()
     final = check_death_by_concatenation(trace(target))
     assert final["findings"][0]["site"]["line"] == marked_line(JOBS / "gathers_logits.py")
@@ -254,12 +254,15 @@ def test_so_does_a_trainer_that_gathers_logits(start, trace, cgroup, limited):
 def test_with_exact_from_the_start_every_large_block_has_its_stack(children, limited, tmp_path):
     job = started(children, tmp_path, limited(900 * MIB), "--exact", "-o", "run.mtrace")
     order(job, "load 286")
+    loaded_s = replay(tmp_path / "run.mtrace")["elapsed_s"]
+    wait_until(lambda: replay(tmp_path / "run.mtrace")["elapsed_s"] > loaded_s + 8, "samples", 2)
     job.tell("block 700")
     assert job.process.wait() == 137
     report = replay(tmp_path / "run.mtrace")
     print(report["dropped"])
     large = [one for one in report["outstanding"] if one["bytes"] >= MIB * one["count"]]
-    assert [line_of(one) for one in large[:2]] == [at("block"), at("load")]
+    assert line_of(report["post_mortem"]["last_request"]) == at("block")
+    assert sum(one["count"] for one in large if line_of(one) == at("load")) == 286
     assert all(one["frames"] for one in large)
 
 

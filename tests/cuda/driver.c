@@ -62,7 +62,7 @@ static int gpu_of(int ordinal)
 {
 	const char *visible = getenv("CUDA_VISIBLE_DEVICES"), *granted = getenv("STAND_IN_GRANTED");
 
-	if (mig_name())
+	if (visible && mig_name())
 		return visible[4] - '0';
 	ordinal = visible ? visible[2 * ordinal] - '0' : ordinal;
 	return granted ? granted[2 * ordinal] - '0' : ordinal;

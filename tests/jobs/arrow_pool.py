@@ -13,8 +13,7 @@ kept = []
 
 
 def filled(size):
-    buffer = pa.allocate_buffer(size, pool)  # allocated
-    ctypes.memset(buffer.address, 1, size)  # culprit
+    ctypes.memset((buffer := pa.allocate_buffer(size, pool)).address, 1, size)  # culprit
     return buffer
 
 

@@ -166,6 +166,22 @@ static void share_among_holders(struct share share, const struct division *model
 		g_array_append_val(shares, share);
 }
 
+/* In a job with a GPU, shared memory that has no name is taken to be what the driver has pinned. */
+static void add_common(const struct timeline *timeline, const struct leaf *leaf, GArray *shares)
+{
+	g_autoptr(GArray) nameless = timeline__common(timeline, ACCOUNT_PINNED);
+	bool is_pinned =
+		leaf->has_pinned && trend__over(nameless, leaf->trend.span_s, 0).bytes_per_s >
+					    leaf->trend.bytes_per_s / 2;
+
+	g_array_append_vals(shares,
+	                    &(struct share){leaf, sample__root(timeline->latest), NULL,
+	                                    is_pinned ? ACCOUNT_PINNED : leaf->quantity.account,
+	                                    is_pinned ? KIND_LIVE : leaf->kind,
+	                                    leaf->trend.bytes_per_s, .is_estimated = true},
+	                    1);
+}
+
 static void clear_division(void *division)
 {
 	g_array_unref(((struct division *)division)->own);
@@ -196,11 +212,6 @@ GArray *holder_shares__of(const struct timeline *timeline, const struct account_
 	array_for_each (struct leaf, leaf, tree->leaves)
 		if (!leaf->process_per_s && leaf->evidence != EVIDENCE_STACKS &&
 		    leaf->trend.bytes_per_s > 0)
-			g_array_append_vals(shares,
-			                    &(struct share){leaf, sample__root(timeline->latest),
-			                                    NULL, leaf->quantity.account,
-			                                    leaf->kind, leaf->trend.bytes_per_s,
-			                                    .is_estimated = true},
-			                    1);
+			add_common(timeline, leaf, shares);
 	return shares;
 }

@@ -85,8 +85,8 @@ static void take_terminal(void)
 	set_escdelay(ESCAPE_MS);
 	if (!stream__has_colour(stdout) || start_color() != OK || use_default_colors() != OK)
 		return;
-	for (short ink = INK_RED; ink <= INK_CYAN; ink++)
-		init_pair(ink, colours[ink], -1);
+	for (int ink = INK_RED; ink <= INK_CYAN; ink++)
+		init_pair((short)ink, colours[ink], -1);
 }
 
 static json_t *items_of(const struct screen *screen)

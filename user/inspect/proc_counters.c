@@ -1,5 +1,6 @@
 #include "inspect/proc_counters.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -79,10 +80,13 @@ GHashTable *proc_counters__mapped_files(const struct process *process)
 
 int64_t proc_counters__anonymous_bytes(const struct process *process)
 {
+	auto_close int opened = process->statm_fd < 0
+	                                ? openat(process->proc_fd, "statm", O_RDONLY | O_CLOEXEC)
+	                                : -1;
 	char statm[128] = "", *at = statm;
 	int64_t resident_pages;
 
-	if (pread(process->statm_fd, statm, sizeof(statm) - 1, 0) <= 0)
+	if (pread(MAX(process->statm_fd, opened), statm, sizeof(statm) - 1, 0) <= 0)
 		return 0;
 	g_ascii_strtoll(at, &at, 10);
 	resident_pages = g_ascii_strtoll(at, &at, 10);

@@ -41,8 +41,8 @@ struct process {
 	bool is_headless; /* its main thread has exited, and another stands in */
 	/* These stay bound to the process, and the last two to its address space. */
 	int proc_fd;
-	int statm_fd;
-	int mem_fd; /* -1 if it is sealed, or another user's and can only be counted */
+	int statm_fd; /* -1 where descriptors are scarce */
+	int mem_fd;   /* -1 if it is sealed, or another user's and can only be counted */
 	int pagemap_fd;
 	struct file_source *source; /* NULL: this process opens its files, and has the next four */
 	struct credentials credentials;

@@ -195,10 +195,13 @@ static void add_mapped(struct tmpfs_use *use, const GArray *mounts, const struct
 	files = read_sizes(process, JOB_FILE_MAPPED_SIZES, ranges->str);
 	for (size_t i = 0; i < MIN(files->len, regions->len); i++) {
 		struct file_size file = g_array_index(files, struct file_size, i);
+		const struct region *region = regions->pdata[i];
+		int64_t before_bytes = use->bytes;
 
-		add_file(use, mounts,
-		         file.inode ? file : size_from_outside(process, regions->pdata[i]),
+		add_file(use, mounts, file.inode ? file : size_from_outside(process, region),
 		         file.inode);
+		if (g_str_has_prefix(region->name, "/dev/zero"))
+			use->nameless_bytes += use->bytes - before_bytes;
 	}
 }
 

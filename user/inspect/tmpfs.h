@@ -20,7 +20,8 @@ bool tmpfs__holds(const GArray *mounts, uint64_t device);
 
 /* What some processes have mapped or open. Each file counts once. */
 struct tmpfs_use {
-	GHashTable *seen; /* the files that have been counted */
+	int64_t nameless_bytes; /* in anonymous shared mappings, such as CUDA pins */
+	GHashTable *seen;       /* the files that have been counted */
 	int64_t bytes;
 	int64_t mounted_bytes; /* the part that the mounts count too */
 };

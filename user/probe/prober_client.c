@@ -140,6 +140,11 @@ int prober_client__open_process(struct prober_client *client, pid_t pid, struct 
 		return reply->kind;
 	for (size_t i = 0, taken = 0; i < MESSAGE_FDS; i++)
 		fds[i] = reply->kind >> i & 1 ? message__take_fd(reply, taken++) : -1;
+	/* It only saves time, so it goes once a quarter of the descriptors are in use. */
+	if (fds[1] >= 0 && child__is_short_of_files(fds[1], (int)(sysconf(_SC_OPEN_MAX) / 4 * 3))) {
+		close(fds[1]);
+		fds[1] = -1;
+	}
 	*out = process__adopt(sent, fds, &client->source);
 	if (fds[0] >= 0 &&
 	    !child__is_short_of_files(fds[0], MIN(RESERVED_FILES, (int)sysconf(_SC_OPEN_MAX) / 2)))

@@ -192,6 +192,12 @@ double collector__hook_age_s(const struct collector *collector)
 	return collector->hooked_s ? now_s() - collector->hooked_s : 0;
 }
 
+bool collector__sees_gpu_failures(const struct collector *collector)
+{
+	return !collector->is_started || collector->cuda_counter.is_held ||
+	       collector__stays_on(collector, FAMILY_CUDA);
+}
+
 bool collector__on_stack(struct collector *collector, const struct stack_event *event)
 {
 	const struct trace *trace = resolver__add(collector->resolver, event,

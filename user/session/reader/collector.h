@@ -58,3 +58,5 @@ bool collector__can_watch(const struct collector *collector);
 bool collector__is_in_window(const struct collector *collector);
 /* Follows the window into its new phase. As it closes, what outlived it joins the survivors. */
 void collector__follow(struct collector *collector, const struct window *window);
+/* Whether CUDA's allocating calls are probed, so that one that fails is seen. */
+bool collector__sees_gpu_failures(const struct collector *collector);

@@ -234,6 +234,7 @@ void gpus__describe(struct gpus *gpus, const struct collector *collector,
 {
 	array_for_each (struct stack_usage, usage, process->tracked)
 		gpus->was_tracked[usage->account] |= account_family(usage->account) == FAMILY_CUDA;
+	gpus->may_miss_failures |= !collector__sees_gpu_failures(collector);
 	correct_by_use(gpus);
 	translate_usages(gpus, process->tracked);
 	translate_usages(gpus, process->survivors);
@@ -262,6 +263,10 @@ const char *gpus__blind_spot(const struct gpus *gpus)
 		return "CUDA numbers its GPUs otherwise than its environment says, so tensors may "
 		       "be "
 		       "shown under the wrong one of them.";
+	if (gpus->may_miss_failures)
+		return "It allocates from CUDA too often for those calls to stay probed, as with "
+		       "the cudaMallocAsync backend, so an out-of-memory error may go unseen. "
+		       "--exact sees them all.";
 	if (gpus->lacks_instance)
 		return "Its GPU is in MIG mode, and NVML does not say which instance it is on, so "
 		       "the "

@@ -15,7 +15,7 @@ struct gpus {
 	bool is_order_open, lacks_instance;
 	bool has_launch_settings, is_uncached;
 	bool is_guessing; /* which device UNKNOWN_GPU is */
-	bool failed_on_unknown;
+	bool failed_on_unknown, may_miss_failures;
 	bool was_tracked[ACCOUNTS];
 	struct {
 		uint64_t reports, last_reports;

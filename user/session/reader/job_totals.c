@@ -290,6 +290,7 @@ static bool read_tmpfs(struct job_totals *totals, const struct cpu_limits *cpu_l
 	choose_tmpfs_limit(totals, mounts);
 	totals->tmpfs_bytes = use.bytes;
 	readings__add(sample->readings, ACCOUNT_SHARED, use.bytes);
+	readings__add(sample->readings, ACCOUNT_PINNED, use.nameless_bytes);
 	readings__add(sample->readings, ACCOUNT_WRITTEN, mounted_bytes - use.mounted_bytes);
 	totals->tmpfs_due_s =
 		now_s() + (clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s) / cpu_limits->files;
