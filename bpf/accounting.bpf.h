@@ -45,9 +45,9 @@ static __always_inline int total_add(struct probe_process *process, __u32 genera
 	if (!total) {
 		struct total first = {(__s64)block->bytes, 1, 0};
 
-		process->has_totals = 1;
 		if (!bpf_map_update_elem(&totals, &key, &first, BPF_NOEXIST)) {
 			__sync_fetch_and_add(&process->entries, 1);
+			__sync_fetch_and_add(&process->totals, 1);
 			return 1;
 		}
 		total = bpf_map_lookup_elem(&totals, &key);
@@ -99,6 +99,15 @@ __noinline int release_block(__u64 cookie, const struct block_key *key, struct b
 	return 1;
 }
 
+static __always_inline int lacks_small_room(const struct probe_process *process, __u32 generation,
+                                            const struct block *block)
+{
+	struct total_key key = {block->stack_id, generation, block->account};
+
+	return process->totals > ROOM_FOR_SMALL(MAX_TOTALS) && block->stack_id &&
+	       !bpf_map_lookup_elem(&totals, &key);
+}
+
 /* An address that is handed out again proves that its earlier block was released unseen. */
 __noinline int record_block(__u64 cookie, const struct block_key *key, const struct block *block,
                             int table)
@@ -112,6 +121,11 @@ __noinline int record_block(__u64 cookie, const struct block_key *key, const str
 	own_key = *key;
 	block_take(process, &own_key, &own, table);
 	own = *block;
+	if (table == TABLE_BLOCKS && own.bytes < SMALL_BLOCK_BYTES &&
+	    lacks_small_room(process, own_key.generation, &own)) {
+		own.stack_id = 0;
+		count_drop(process, DROP_STACKS);
+	}
 	block_put(process, &own_key, &own, table);
 	if (table == TABLE_CUDA)
 		move_gpu_level(cookie, own.account, (__s64)own.bytes, own.stack_id);

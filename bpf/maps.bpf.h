@@ -99,7 +99,7 @@ TABLE(touches, BPF_MAP_TYPE_LRU_HASH, 32768, 0);
 TABLE(spawned, BPF_MAP_TYPE_LRU_HASH, 8192, 0);
 TABLE(members, BPF_MAP_TYPE_HASH, 8192, 0);
 MAP(thread_gpus, BPF_MAP_TYPE_LRU_HASH, __u64, struct gpu_choice, 4096, 0);
-TABLE(totals, BPF_MAP_TYPE_HASH, 131072, BPF_F_NO_PREALLOC);
+TABLE(totals, BPF_MAP_TYPE_HASH, MAX_TOTALS, BPF_F_NO_PREALLOC);
 MAP(rules, BPF_MAP_TYPE_LRU_HASH, struct rule_key, struct unwind_rule, 32768, 0);
 MAP(announced, BPF_MAP_TYPE_LRU_HASH, __u64, __u8, 32768, 0);
 MAP(scratches, BPF_MAP_TYPE_ARRAY, __u32, struct scratch, SCRATCHES, 0);

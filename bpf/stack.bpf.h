@@ -140,6 +140,13 @@ __noinline int take_python_frames(__u32 scratch_index, __u64 thread)
 	return 0;
 }
 
+static __always_inline __u32 salt_of(const struct probe_process *process, __u64 family)
+{
+	/* Older verifiers must see the bound on the very register that is the index. */
+	asm volatile("" : "+r"(family));
+	return family < FAMILIES ? process->settings.salts[family] : 0;
+}
+
 /* Returns the stack's id, or 0. */
 __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 family)
 {
@@ -170,10 +177,9 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 	event->regs = *regs;
 	scratch->python = process->settings.python;
 	scratch->page_address = 0;
-	scratch->hash =
-		hash_mix(hash_mix(event->function << 8 | family,
-	                          process->settings.salts[(family & ~FOR_SMALL_BLOCK) % FAMILIES]),
-	                 (__u64)event->generation << 32 | event->layout);
+	scratch->hash = hash_mix(hash_mix(event->function << 8 | family,
+	                                  salt_of(process, family & ~FOR_SMALL_BLOCK)),
+	                         (__u64)event->generation << 32 | event->layout);
 
 	take_python_frames(index, thread);
 	/* An exit may follow a refused allocation at once. */

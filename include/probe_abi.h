@@ -12,6 +12,7 @@
 #include "unwind_rule.h"
 
 #define PAGE_BYTES        4096ULL
+#define MAX_TOTALS        131072
 #define MAX_PROCESSES     1024
 #define MAX_NATIVE_FRAMES 256
 #define MAX_PYTHON_FRAMES 128
@@ -140,7 +141,7 @@ struct probe_process {
 	__u64 copies_due_ns;
 	__u64 mappings;
 	__s64 entries;
-	__u64 has_totals;
+	__s64 totals; /* its entries in that table */
 	__u64 unknown_frees;
 	struct fate fate;
 	__u64 dropped[DROP_KINDS];

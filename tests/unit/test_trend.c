@@ -12,14 +12,17 @@ struct shape {
 	double step_s; /* the growth comes all at once, this often */
 	double tooth_s, tooth_bytes;
 	double noise_bytes;
-	double stop_s;   /* the growth ends */
-	double settle_s; /* or it fades, with this time constant */
+	double stop_s;    /* the growth ends */
+	double settle_s;  /* or it fades, with this time constant */
+	double doubles_s; /* or it is twice as fast from then on */
 };
 
 static double bytes_at(const struct shape *shape, double at_s, double phase)
 {
 	double grown_s = shape->stop_s ? fmin(at_s, shape->stop_s) : at_s;
 
+	if (shape->doubles_s)
+		grown_s += fmax(at_s - shape->doubles_s, 0);
 	if (shape->step_s)
 		grown_s = shape->step_s * floor(grown_s / shape->step_s + phase);
 	if (shape->settle_s)
@@ -63,6 +66,18 @@ TEST(a_line_gives_its_rate)
 	for (int i = 0; i < ROUNDS; i++)
 		check_rate((struct shape){1e6, .noise_bytes = g_random_double_range(0, 3e6)}, 30,
 		           0.1);
+}
+
+TEST(a_rate_that_has_doubled_lately_is_the_new_one)
+{
+	for (int i = 0; i < ROUNDS; i++) {
+		struct shape shape = {1e6, .noise_bytes = g_random_double_range(0, 1e6),
+		                      .doubles_s = g_random_double_range(520, 560)};
+		struct trend trend = observe(shape, 600, NULL);
+
+		assert_true(trend.is_sure);
+		assert_near(trend.bytes_per_s, 2e6, 0.25);
+	}
 }
 
 TEST(steps_give_their_mean_rate)
@@ -181,8 +196,9 @@ TEST(in_a_hurry_a_few_points_on_a_line_rise_and_a_step_does_not)
 	}
 }
 
-RUN_TESTS(CASE(a_line_gives_its_rate), CASE(steps_give_their_mean_rate),
-          CASE(a_rising_floor_is_found_under_a_sawtooth), CASE(slow_growth_is_found_in_minutes),
+RUN_TESTS(CASE(a_line_gives_its_rate), CASE(a_rate_that_has_doubled_lately_is_the_new_one),
+          CASE(steps_give_their_mean_rate), CASE(a_rising_floor_is_found_under_a_sawtooth),
+          CASE(slow_growth_is_found_in_minutes),
           CASE(noise_and_short_cycles_rise_in_under_1_of_10000_looks), CASE(one_step_never_rises),
           CASE(growth_that_has_ended_is_withdrawn),
           CASE(a_warming_cache_levels_off_and_a_leak_does_not),

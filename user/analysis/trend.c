@@ -310,9 +310,41 @@ static bool is_overdue(const GArray *series, const struct horizon *horizon)
 	return end_s(series) - high->at_s > PATIENCE * longest_s;
 }
 
+/* How far the points strayed from the horizon's line, until that long ago. */
+static double earlier_swing_bytes(const GArray *series, const struct horizon *horizon, double age_s)
+{
+	double low = INFINITY, high = -INFINITY;
+
+	for (size_t i = series->len - horizon->point_count, last = span_start(series, age_s);
+	     i <= last; i++) {
+		double level = points_of(series)[i].bytes -
+		               horizon->bytes_per_s * points_of(series)[i].at_s;
+
+		low = MIN(low, level);
+		high = MAX(high, level);
+	}
+	return high - low;
+}
+
+/* Whether it has lately risen evenly, and by much more than any burst before. */
+static bool has_sped_up(const GArray *series, const struct horizon *horizon,
+                        const struct horizon *first_apart, const struct horizon *end,
+                        const struct trend_opts *opts)
+{
+	for (const struct horizon *shorter = first_apart;
+	     shorter < end && shorter->span_s >= opts->sure_span_s; shorter++)
+		if (is_even(shorter) && are_apart(horizon, shorter) &&
+		    (shorter->bytes_per_s - horizon->bytes_per_s) * shorter->span_s >
+		            GROWTH_NOISES * earlier_swing_bytes(series, horizon,
+		                                                first_apart->span_s) +
+		                    opts->resolution_bytes)
+			return true;
+	return false;
+}
+
 /*
  * The horizons up to end are the shorter ones. A much shorter one may lie between two steps, so its
- * disagreement counts only if the next step is overdue.
+ * disagreement counts only if the next step is overdue, or the rise has sped up.
  */
 static bool rises(const GArray *series, const struct horizon *horizon, const struct horizon *end,
                   const struct trend_opts *opts)
@@ -325,7 +357,8 @@ static bool rises(const GArray *series, const struct horizon *horizon, const str
 	for (const struct horizon *shorter = horizon + 1; shorter < end; shorter++)
 		if (are_apart(horizon, shorter))
 			return PATIENCE * shorter->span_s < horizon->span_s &&
-			       !is_overdue(series, horizon);
+			       !is_overdue(series, horizon) &&
+			       !has_sped_up(series, horizon, shorter, end, opts);
 	return true;
 }
 

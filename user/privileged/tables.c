@@ -37,10 +37,15 @@ void tables__visit(const struct kernel *kernel, enum table table, entry_fn visit
 
 void tables__delete(const struct kernel *kernel, int slot, enum table table, const void *key)
 {
+	volatile struct probe_process *process = slots__at(kernel__slots(kernel), slot);
+
+	if (bpf_map_delete_elem(kernel__table_fd(kernel, table), key))
+		return;
 	/* The tables that evict by themselves do not count towards a process's room. */
-	if (!bpf_map_delete_elem(kernel__table_fd(kernel, table), key) && table != TABLE_TOUCHES &&
-	    table != TABLE_SPAWNED)
-		__sync_fetch_and_add(&slots__at(kernel__slots(kernel), slot)->entries, -1);
+	if (table != TABLE_TOUCHES && table != TABLE_SPAWNED)
+		__sync_fetch_and_add(&process->entries, -1);
+	if (table == TABLE_TOTALS)
+		__sync_fetch_and_add(&process->totals, -1);
 }
 
 /* Reading a table costs a millisecond even when it is empty. */
@@ -50,7 +55,7 @@ static bool was_hit(const volatile struct probe_process *process, enum family fa
 		if (functions[i].family == family && process->usage[i].entries)
 			return true;
 	/* malloc makes mappings too. */
-	return family == FAMILY_MAPPING && process->has_totals;
+	return family == FAMILY_MAPPING && process->totals;
 }
 
 struct purge {

@@ -170,6 +170,8 @@ void sampler__follow(struct sampler *sampler, const struct guidance *guidance, b
 	if (sampler__is_calm(sampler) && !guidance->stood_s) {
 		sampler->sample_due_s = sampler->census_due_s = 0;
 		job_totals__hurry(sampler->totals);
+		if (sampler->stood_s >= SETTLING_S)
+			sampler->hurried_s = now_s();
 	}
 	sampler->stood_s = guidance->stood_s;
 	sampler->report_period_s = guidance->report_period_s;

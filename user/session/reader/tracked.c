@@ -144,7 +144,7 @@ void tracked__to_usages(const struct tracked_source *source, GArray *usages)
 
 	if (shared->mappings && collector__stays_on(source->collector, FAMILY_MAPPING))
 		sample_mappings(source, residencies);
-	if (shared->has_totals)
+	if (shared->totals)
 		add_totals(source, residencies, usages);
 	if (shared->usage[ROW_THREAD].entries || shared->usage[ROW_PROCESS].entries)
 		add_spawned(source, residencies, usages);
