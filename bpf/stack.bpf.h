@@ -152,7 +152,8 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 	struct probe_process *process = process_of(cookie);
-	__u64 thread = BPF_CORE_READ(task, thread.fsbase), since_ns = bpf_ktime_get_ns(), id;
+	__u64 thread = BPF_CORE_READ(task, thread.fsbase), since_ns = bpf_ktime_get_ns(), id,
+	      python_hash;
 	struct stack_event *event;
 	struct scratch *scratch;
 	int index, err;
@@ -189,6 +190,7 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 		send_memory_copies(index);
 	}
 
+	python_hash = scratch->hash;
 	event->native_status = native_walk(index);
 	if (event->native_status == UNWIND_MISS) {
 		/* glibc puts a thread's descriptor above its stack, except the main thread's. */
@@ -202,9 +204,16 @@ __noinline __u64 take_stack(const struct unwind_regs *regs, __u64 cookie, __u32 
 		id = event->id = (scratch->hash & ~STACK_ID_ONE_OFF) | 1;
 		err = announce(index, event);
 	}
-	__sync_lock_test_and_set(&scratch->in_use, 0);
 	if (err)
 		count_drop(process, DROP_STACKS);
+	/* A flood of native stacks has few Python ones, and those still give the line. */
+	if (err && event->is_small && event->python_count && !event->is_borrowed) {
+		id = event->id = (python_hash & ~STACK_ID_ONE_OFF) | 1;
+		event->is_small = event->native_count = 0;
+		event->native_status = UNWIND_CUT;
+		err = announce(index, event);
+	}
+	__sync_lock_test_and_set(&scratch->in_use, 0);
 	charge(process, cookie, since_ns);
 	return err ? 0 : id;
 }

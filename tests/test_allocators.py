@@ -127,3 +127,9 @@ def test_arrows_temporaries_are_steady(start, trace, pool):
 def test_free_memory_in_threads_arenas_gets_its_own_advice(start, trace):
     target = start(sys.executable, "-B", ROOT / "tests/reports/thread_arenas.py")
     check_retained(trace(target), "MALLOC_ARENA_MAX")
+
+
+def test_lazily_freed_pages_are_no_growth(start, trace):
+    target = start(sys.executable, "-B", ROOT / "tests/reports/arrow_to_pandas.py")
+    report = trace(target, truth=Bounded()).until(lambda r: r["verdict"] != "undecided")
+    assert report["verdict"] == "steady" and "LazyFree" in " ".join(report["notes"])

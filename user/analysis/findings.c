@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "analysis/advice.h"
+#include "analysis/constants.h"
 #include "analysis/piles.h"
 #include "base/text.h"
 
 struct draft {
 	struct finding finding;
 	GHashTable *places; /* struct stack to its place among the weights, from 1 */
-	double heaviest_per_s, largest_share_per_s, whole_per_s;
+	double heaviest_per_s, largest_share_per_s, whole_per_s, bare_per_s;
 	double clues_per_s[CLUES], spaces_per_s[SPACES];
 };
 
@@ -83,6 +84,13 @@ static double gained_bytes(const struct share *share)
 	       share->leaf->trend.bytes_per_s;
 }
 
+/* Its native frames were dropped. It stands for many stacks, and tells only their line.
+ */
+static bool is_bare(const struct stack *stack)
+{
+	return !stack->is_whole && stack->depth > 1 && stack->frames[1]->is_python;
+}
+
 static void weigh_stack(struct draft *draft, const struct share *share)
 {
 	const struct stack_usage *usage = share->usage;
@@ -102,11 +110,13 @@ static void weigh_stack(struct draft *draft, const struct share *share)
 	weight->blocks +=
 		gained_bytes(share) * (double)usage->count / (double)MAX(usage->resident_bytes, 1);
 	draft->whole_per_s += usage->stack->is_whole ? share->bytes_per_s : 0;
-	for (int i = 0; i < CLUES; i++)
+	for (int i = 0; i < CLUES && !is_bare(usage->stack); i++)
 		draft->clues_per_s[i] += usage->stack->clues >> i & 1 ? share->bytes_per_s : 0;
-	if (weight->bytes_per_s <= draft->heaviest_per_s)
+	draft->bare_per_s += is_bare(usage->stack) ? share->bytes_per_s : 0;
+	if (draft->finding.stack &&
+	    (is_bare(usage->stack) || weight->bytes_per_s <= draft->heaviest_per_s))
 		return;
-	draft->heaviest_per_s = weight->bytes_per_s;
+	draft->heaviest_per_s = is_bare(usage->stack) ? 0 : weight->bytes_per_s;
 	draft->finding.stack = usage->stack;
 	draft->finding.space = report__space_of(usage->account);
 	draft->finding.block_bytes = family == FAMILY_FAULT || family == FAMILY_SPAWN
@@ -180,14 +190,16 @@ void findings__finish(struct findings *findings, double least_bytes_per_s, struc
 		const struct draft *shared = g_hash_table_lookup(
 			findings->drafts,
 			GSIZE_TO_POINTER(key_of(findings, KIND_SHARED, finding.cause)));
+		double read_per_s;
 
 		if (finding.bytes_per_s < least_bytes_per_s)
 			continue;
 		g_array_sort(g_array_ref(finding.parts), compare_parts);
 		g_array_ref(finding.weights);
-		finding.whole_stack_share = draft->whole_per_s / finding.bytes_per_s;
+		read_per_s = fmax(finding.bytes_per_s - draft->bare_per_s, G_MINFLOAT);
+		finding.whole_stack_share = fmin(draft->whole_per_s / read_per_s, 1);
 		for (int i = 0; i < CLUES; i++)
-			draft->clues_per_s[i] /= finding.bytes_per_s;
+			draft->clues_per_s[i] /= read_per_s;
 		draft->clues_per_s[__builtin_ctz(CLUE_BESIDE_SHARED)] =
 			shared && shared->finding.bytes_per_s >= least_bytes_per_s;
 		finding.advice = advice__for(&finding, draft->clues_per_s);

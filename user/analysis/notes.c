@@ -197,8 +197,9 @@ static void note_blind_spots(struct report *report)
 		NOTE(report, "A kernel table was full, so some blocks were not counted. Raise "
 		             "--max-blocks, or leave out --exact.");
 	if (latest->expenses.dropped[DROP_STACKS])
-		NOTE(report, "Some blocks have no stack, because new stacks came faster than "
-		             "memtrace could read them. Give it a free CPU.");
+		NOTE(report,
+		     "Some blocks have no stack, or only its Python frames, because new stacks "
+		     "came faster than memtrace could read them. Give it a free CPU.");
 	if (latest->expenses.lacks_descriptors)
 		NOTE(report, "memtrace is short of file descriptors, so some processes have no "
 		             "stacks. Raise its limit with `ulimit -n`.");

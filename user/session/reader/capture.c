@@ -317,8 +317,9 @@ void capture__follow(struct capture *capture, const struct guidance *guidance)
 
 struct capture_step capture__finish(struct capture *capture)
 {
-	bool has_ended = !process__is_current(process_tree__root(capture->tree));
+	const struct process *root = process_tree__root(capture->tree);
 	const struct renewal *renewal;
+	struct sample *sample;
 
 	ptr_array_for_each (struct tracee, tracee, process_tree__tracees(capture->tree))
 		collector__stop(tracee__collector(tracee));
@@ -329,10 +330,16 @@ struct capture_step capture__finish(struct capture *capture)
 	recover_from_expiry(capture, renewal);
 	probe_scheduler__settle(capture->scheduler);
 	take_failures(capture);
+	sample = process__is_current(root) ? sampler__take(capture->sampler) : NULL;
+	/* One that has ended under the reading would seem to have had no memory. */
+	if (sample && process__is_current(root)) {
+		take_deaths(capture, true);
+		return (struct capture_step){.sample = complete(capture, sample),
+		                             .kind = READER_LAST_SAMPLE};
+	}
+	sample__free(sample);
+	renew(capture);
 	take_deaths(capture, true);
-	if (has_ended)
-		return (struct capture_step){.sample = sample_after_death(capture),
-		                             .kind = READER_SAMPLE_AFTER_END};
-	return (struct capture_step){.sample = complete(capture, sampler__take(capture->sampler)),
-	                             .kind = READER_LAST_SAMPLE};
+	return (struct capture_step){.sample = sample_after_death(capture),
+	                             .kind = READER_SAMPLE_AFTER_END};
 }

@@ -323,19 +323,26 @@ static int64_t own_bytes_of(const struct process_totals *own)
 	return used_bytes_of(own) - own->shared_bytes;
 }
 
-/* The census cannot tell an allocator's lazily freed pages from the free ones that it keeps. */
+/*
+ * The census cannot tell an allocator's lazily freed pages from the free ones that it keeps. Nor
+ * from a large block that another thread has freed, and that its owner has yet to collect.
+ */
 static void discount_lazy_free(const struct process_totals *own, GArray *readings)
 {
-	int64_t free_bytes = 0;
+	const struct reading *large = readings__find(readings, ACCOUNT_FOREIGN);
+	int64_t free_bytes = 0, uncollected_bytes;
 
+	if (!readings__find(readings, ACCOUNT_FOREIGN_HEAP))
+		return;
 	for (uint32_t i = 0; i < FOREIGN_ALLOCATORS; i++) {
 		const struct reading *reading = readings__find(readings, ACCOUNT_FOREIGN_FREE + i);
 
 		free_bytes += reading ? reading->amount : 0;
 	}
-	if (free_bytes)
-		readings__add(readings, ACCOUNT_FOREIGN_HEAP,
-		              -MIN(free_bytes, lazy_free_bytes_of(own)));
+	free_bytes = MIN(free_bytes, lazy_free_bytes_of(own));
+	uncollected_bytes = MIN(lazy_free_bytes_of(own) - free_bytes, large ? large->amount : 0);
+	readings__add(readings, ACCOUNT_FOREIGN, -uncollected_bytes);
+	readings__add(readings, ACCOUNT_FOREIGN_HEAP, -free_bytes - uncollected_bytes);
 }
 
 static void add_process(const struct process_totals *own, bool has_descriptors,
