@@ -377,6 +377,20 @@ static void follow_largest_leaf(struct builder *builder, const GArray *series)
 	tree->total.is_stepping = is_stepping;
 }
 
+/* Copies count only if the total bears them out, which a flat stretch of its swings must not hide.
+ */
+static void follow_copies(struct builder *builder, const GArray *series)
+{
+	const struct leaf *copies = find_leaf(builder, ACCOUNT_COPIED);
+	struct trend total;
+
+	if (!copies || !copies->is_sure)
+		return;
+	total = trend__over(series, copies->trend.span_s, PAGE_RESOLUTION_BYTES);
+	if (total.bytes_per_s > builder->tree.total.bytes_per_s)
+		builder->tree.total = total;
+}
+
 /*
  * A heap keeps the size of its highest peak, and the peaks of a cycle vary with the job's pace. The
  * heap's size never falls then, and its free chunks show the noise instead.
@@ -412,8 +426,10 @@ struct account_tree accounts__measure(const struct timeline *timeline, int gpu,
 	measure_total(&builder, series);
 	add_measured_leaves(&builder);
 	merge_pinned(&builder);
-	if (!builder.tree.total.is_rising)
+	if (!builder.tree.total.is_rising) {
+		follow_copies(&builder, series);
 		follow_largest_leaf(&builder, series);
+	}
 	if (gpu < 0) {
 		add_piles(&builder);
 		/* A remainder explains a rise of the total, and without one it is only noise. */
