@@ -69,6 +69,7 @@ TEST(inferred_rules_agree_with_the_compilers)
 {
 	uint64_t inside = (uintptr_t)cfi__rule, file_offset;
 	struct modules *modules = modules__new();
+	const struct region *text;
 	struct process *process;
 	struct module *own;
 	struct error error;
@@ -77,9 +78,11 @@ TEST(inferred_rules_agree_with_the_compilers)
 
 	assert_int_equal(process__open(getpid(), &process, &error), 0);
 	maps = maps__read(process);
-	own = modules__open(modules, process, maps__find(maps, inside));
+	text = maps__find(maps, inside);
+	own = modules__open(modules, process, text);
 	while (tried < 1000) {
-		uint64_t address = g_random_int_range(0, 2 << 20);
+		uint64_t address = text->start - module__bias(own, text) +
+		                   g_random_int_range(0, (int)(text->end - text->start));
 		struct unwind_rule given, inferred;
 		struct symbol function;
 		const char *name = module__function_at(own, address, &function);

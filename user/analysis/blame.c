@@ -222,7 +222,9 @@ static void blame_free_chunks(struct blame *blame, const struct leaf *leaf, size
 				? accounts__pinning_per_s(leaf, share->usage, share->bytes_per_s)
 				: 0;
 
-		if (blocks_per_s > most_per_s) {
+		if (blocks_per_s > 0 && stack__is_bare(share->usage->stack)) {
+			retained.usage = retained.usage ?: share->usage;
+		} else if (blocks_per_s > most_per_s) {
 			most_per_s = blocks_per_s;
 			retained.usage = share->usage;
 		}

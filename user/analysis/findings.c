@@ -84,13 +84,6 @@ static double gained_bytes(const struct share *share)
 	       share->leaf->trend.bytes_per_s;
 }
 
-/* Its native frames were dropped. It stands for many stacks, and tells only their line.
- */
-static bool is_bare(const struct stack *stack)
-{
-	return !stack->is_whole && stack->depth > 1 && stack->frames[1]->is_python;
-}
-
 static void weigh_stack(struct draft *draft, const struct share *share)
 {
 	const struct stack_usage *usage = share->usage;
@@ -110,13 +103,13 @@ static void weigh_stack(struct draft *draft, const struct share *share)
 	weight->blocks +=
 		gained_bytes(share) * (double)usage->count / (double)MAX(usage->resident_bytes, 1);
 	draft->whole_per_s += usage->stack->is_whole ? share->bytes_per_s : 0;
-	for (int i = 0; i < CLUES && !is_bare(usage->stack); i++)
+	for (int i = 0; i < CLUES && !stack__is_bare(usage->stack); i++)
 		draft->clues_per_s[i] += usage->stack->clues >> i & 1 ? share->bytes_per_s : 0;
-	draft->bare_per_s += is_bare(usage->stack) ? share->bytes_per_s : 0;
+	draft->bare_per_s += stack__is_bare(usage->stack) ? share->bytes_per_s : 0;
 	if (draft->finding.stack &&
-	    (is_bare(usage->stack) || weight->bytes_per_s <= draft->heaviest_per_s))
+	    (stack__is_bare(usage->stack) || weight->bytes_per_s <= draft->heaviest_per_s))
 		return;
-	draft->heaviest_per_s = is_bare(usage->stack) ? 0 : weight->bytes_per_s;
+	draft->heaviest_per_s = stack__is_bare(usage->stack) ? 0 : weight->bytes_per_s;
 	draft->finding.stack = usage->stack;
 	draft->finding.space = report__space_of(usage->account);
 	draft->finding.block_bytes = family == FAMILY_FAULT || family == FAMILY_SPAWN

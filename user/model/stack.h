@@ -33,3 +33,9 @@ struct stack {
 	size_t depth;
 	const struct frame *frames[]; /* innermost first */
 };
+
+/* Its native frames were dropped. It stands for many stacks, and tells only their line. */
+static inline bool stack__is_bare(const struct stack *stack)
+{
+	return !stack->is_whole && stack->depth > 1 && stack->frames[1]->is_python;
+}

@@ -252,7 +252,7 @@ function stackTree() {
   for (const [resource, kind, amount, path, holder] of profile.stacks) {
     let frames = path.map((number) => profile.frames[number]);
     if (!byId("native").checked && frames.some(([, isPython]) => isPython)) frames = frames.filter(([, isPython]) => isPython);
-    addPath(root, [[`${resource}, ${kind}`, "group"], ...(holder && !path.length ? [[`kept by ${holder}`, "native"]] : []), ...frames.map(([name, isPython]) => [name, isPython ? "python" : "native"])], amount);
+    addPath(root, [[`${resource}, ${kind}`, "group"], ...(holder ? [[`kept by ${holder}`, "native"]] : []), ...frames.map(([name, isPython]) => [name, isPython ? "python" : "native"])], amount);
   }
   return root;
 }
