@@ -79,8 +79,10 @@ def test_the_screen_and_its_keys(start, terminal):
     live.until(rf"^ +\* {line}")
     assert "Py_RunMain" in live.screen
     live.press("Escape")
-    worker = live.until(r"pid (\d+), worker")[1]
-    live.press("End", "Enter")
+    live.until("Largest holders")
+    live.press("End")
+    worker = live.until(r"^>.*pid (\d+), worker")[1]
+    live.press("Enter")
     live.until(rf"pid {worker}, worker\n\n +\+.*/s of live .*\n +{line}")
     live.press("Left", "r")
     live.until("overhead about")

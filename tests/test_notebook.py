@@ -6,7 +6,7 @@ import sys
 
 import psutil
 import pytest
-from harness import BUILD, PATIENCE_S, ROOT, wait_until
+from harness import BUILD, PATIENCE_S, ROOT, replay, wait_until
 from jupyter_client import KernelManager
 
 UNITS = {"B": 2**-20, "KiB": 2**-10, "MiB": 1, "GiB": 2**10}
@@ -99,4 +99,10 @@ def test_a_cell_that_fails_or_is_interrupted_is_reported_and_still_fails(noteboo
 
 def test_a_kernel_that_dies_in_the_cell_leaves_a_dump(notebook, public):
     notebook.client.execute("%%memtrace\nimport os\nos.kill(os.getpid(), 9)")
-    wait_until(lambda: list(public.glob("memtrace-*.mtrace")), "the dump")
+    (dump,) = wait_until(lambda: list(public.glob("memtrace-*.mtrace")), "the dump")
+
+    def is_tracing(process):
+        return (process.info["cmdline"] or [])[1:3] == ["-p", str(notebook.process.pid)]
+
+    wait_until(lambda: not any(map(is_tracing, psutil.process_iter(["cmdline"]))), "its end")
+    assert replay(dump)["post_mortem"]["death"]["pid"] == notebook.process.pid

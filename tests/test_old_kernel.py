@@ -19,7 +19,7 @@ FEW = {
     "6.1": [
         "test_exact.py::test_bytes_and_counts_per_stack[c-perf]",
         "test_leaks.py::test_a_leak_among_transient_blocks_of_its_size",
-        "test_kinds.py::test_live[raw_mappings-mapping-3276800]",
+        "test_kinds.py::test_filling_says_where_it_will_stop[filling]",
         "test_post_mortem.py::test_a_spike_is_reported_as_one",
         "test_agent.py::test_unconfined",
         "test_awkward.py::test_files_on_an_overlay_that_numbers_its_own_inodes",
