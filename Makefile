@@ -43,7 +43,7 @@ C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.
 
 .PHONY: all portable static wheel gpu-check install deb test-programs demo test test-quick test-long test-gpu \
 	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
-	overhead overhead-ranks bench bench-agent clean
+	overhead overhead-ranks overhead-gpu overhead-workers bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -246,25 +246,37 @@ python-layouts:
 acceptance: all
 	$(SUDO) $(VENV)/python -B tools/score.py --holders --memtrace $(BUILD)/memtrace
 
+# METER has options for the meters, such as --seconds 60.
 overhead: all
-	for model in mlp transformer; do for health in "" --healthy; do \
-		$(SUDO) $(VENV)/python -B tools/overhead.py --model $$model $$health \
-			-- $(BUILD)/memtrace -p {pid} --json || exit; \
-	done; done
+	for model in mlp transformer; do for health in "" --healthy; do for links in session perf; do \
+		$(SUDO) $(VENV)/python -B tools/overhead.py $(METER) --model $$model $$health \
+			-- $(BUILD)/memtrace -p {pid} --json --links $$links || exit; \
+	done; done; done
 
-# With malloc's thresholds left to move, twins differ by 2% in their page faults alone.
+# With malloc's thresholds left to move, the job's pace wanders by 2% with its page faults alone.
 overhead-ranks: all
 	$(SUDO) env GLOO_SOCKET_IFNAME=lo OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=30000000 \
-		MALLOC_TRIM_THRESHOLD_=1000000000 $(VENV)/python -B tools/overhead.py \
-		--culprit ranks.py:$$(sed -n '/# culprit$$/=' tests/jobs/ranks.py) \
-		--job "$(VENV)/python -m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d \
-			--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1 tests/jobs/ranks.py {counter}" \
-		-- $(BUILD)/memtrace -p {pid} --json
+		MALLOC_TRIM_THRESHOLD_=1000000000 $(VENV)/python -B tools/pace.py $(METER) \
+		--memtrace $(BUILD)/memtrace -- $(VENV)/python -m torch.distributed.run \
+		--nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0 \
+		--local-addr=127.0.0.1 tests/jobs/ranks.py {counter}
+
+STAND_IN = $(abspath $(BUILD))/tests/cuda
+overhead-gpu: all $(BUILD)/tests/cuda/built
+	$(SUDO) env STAND_IN_STATE=$$(mktemp -d -p $(abspath $(BUILD))) LD_LIBRARY_PATH=$(STAND_IN) \
+		$(VENV)/python -B tools/overhead.py $(METER) \
+		--culprit gpu_loop.py:$$(sed -n '/# loss$$/=' tests/jobs/gpu_loop.py) \
+		--job "env LD_PRELOAD=$(STAND_IN)/libcudart.so $(VENV)/python \
+			tests/jobs/gpu_loop.py loss {counter}" -- $(BUILD)/memtrace -p {pid} --json
+
+overhead-workers: all
+	$(SUDO) $(VENV)/python -B tools/own_cpu.py $(METER) --memtrace $(BUILD)/memtrace \
+		-- $(VENV)/python tests/jobs/forked_workers.py 80
 
 bench: all
 	tools/setup bench
 	$(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) \
-		$(VENV)/python -B tools/bench.py --memtrace $(BUILD)/memtrace $(PARTS)
+		$(VENV)/python -B tools/bench.py $(METER) --memtrace $(BUILD)/memtrace $(PARTS)
 
 bench-agent: all
 	for jobs in 5 50; do \

@@ -62,7 +62,7 @@ def measure(meter: Meter, url: str, state: Path, seconds: int) -> dict[str, floa
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=50)
-    parser.add_argument("--seconds", type=int, default=240)
+    parser.add_argument("--seconds", type=int, default=300)
     parser.add_argument("memtrace")
     args = parser.parse_args()
     cgroup = Cgroup(own_folder() / f"memtrace-cost-{os.getpid()}")

@@ -107,7 +107,7 @@ def print_slowdowns(args: argparse.Namespace) -> None:
 def print_sustained(args: argparse.Namespace) -> None:
     for model in MODELS:
         meter = [sys.executable, str(TOOLS / "overhead.py"), "--model", model]
-        tracer = [args.memtrace, "-p", "{pid}"]
+        tracer = [args.memtrace, "-p", "{pid}", "--json"]
         printed = subprocess.check_output([*meter, "--seconds", str(args.seconds), "--", *tracer])
         print("memtrace:", json.loads(printed.splitlines()[-1]), flush=True)
 
@@ -176,11 +176,11 @@ def print_answers(args: argparse.Namespace) -> None:
 
 
 def print_score(args: argparse.Namespace) -> None:
-    scorer = [sys.executable, str(TOOLS / "score.py"), "--memtrace", args.memtrace]
+    scorer = [sys.executable, str(TOOLS / "score.py"), "--holders", "--memtrace", args.memtrace]
     paths = [str(workload.path) for workload in workloads(args)]
     printed = subprocess.run([*scorer, *paths], stdout=subprocess.PIPE, text=True).stdout
-    times = [int(seconds) for seconds in re.findall(r" ok .* after (\d+) s", printed)]
-    print(f"{printed}memtrace: a median of {statistics.median(times or [0])} s to the right answer")
+    times = [int(seconds) for seconds in re.findall(r" ok .*? after (\d+) s", printed)]
+    print(f"{printed}memtrace: a median of {statistics.median(times or [0])} s to the right line")
 
 
 PARTS = {

@@ -24,6 +24,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 from intervals import margin
@@ -70,7 +71,9 @@ def with_margin(name: str, shares: list[float]) -> dict[str, float]:
     }
 
 
-def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Path) -> None:
+def measure(
+    args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Path
+) -> dict[str, Any]:
     counter, log = folder / "counter", folder / "reports"
     while steps(counter) < 500:
         if job.poll() is not None:
@@ -97,7 +100,7 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
     early = [report["overhead"] for report in reports if report["elapsed_s"] < OPENING_S + 1][-1]
     late = reports[-1]["overhead"]
     named = [r for r in reports if r["findings"] and r["findings"][0]["site"]]
-    result = {
+    return {
         "untraced_steps_per_s": round(untraced, 1),
         "untraced_drift_pct": round(100 * abs(after - before) / untraced, 2),
         "opening_lost_s": round((1 - opening / untraced) * OPENING_S, 2),
@@ -113,7 +116,6 @@ def measure(args: argparse.Namespace, job: "subprocess.Popen[bytes]", folder: Pa
         "named_after_s": named[0]["elapsed_s"] if named else None,
         "site": named[-1]["findings"][0]["site"] if named else None,
     }
-    print(json.dumps(result))
 
 
 def main() -> None:
@@ -130,10 +132,11 @@ def main() -> None:
         command = [word.replace("{counter}", str(counter)) for word in args.job]
         job = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         try:
-            measure(args, job, Path(folder))
+            result = measure(args, job, Path(folder))
         finally:
             job.terminate()
             job.wait()
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":
