@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/perf_event.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -67,28 +68,35 @@ static int open_multi(int program_fd, enum link_kind kind, pid_t pid, const char
 	return creation.fd;
 }
 
-static int open_event(int program_fd, struct perf_event_attr *attr, pid_t pid, uint64_t cookie)
+static int open_event(int program_fd, struct perf_event_attr *attr, pid_t pid, int cpu,
+                      uint64_t cookie)
 {
 	LIBBPF_OPTS(bpf_link_create_opts, opts, .perf_event.bpf_cookie = cookie);
 	auto_close int event_fd = -1;
 
 	attr->size = sizeof(*attr);
-	event_fd = (int)syscall(SYS_perf_event_open, attr, pid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	event_fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
 	/* The link holds the event from here on. */
 	return event_fd < 0 ? -errno : bpf_link_create(program_fd, event_fd, BPF_PERF_EVENT, &opts);
 }
 
+/*
+ * Each event of a task costs it time at every context switch, unless it is disabled or bound to
+ * another CPU. Neither keeps a uprobe's program from running, on any CPU.
+ */
 static int open_perf(int program_fd, pid_t pid, const char *path, uint64_t offset, uint64_t cookie,
                      bool is_return)
 {
 	g_autofree char *type = file__read(AT_FDCWD, "/sys/bus/event_source/devices/uprobe/type");
-	struct perf_event_attr attr = {
-		.config = is_return, .config1 = (uintptr_t)path, .config2 = offset};
+	struct perf_event_attr attr = {.disabled = true,
+	                               .config = is_return,
+	                               .config1 = (uintptr_t)path,
+	                               .config2 = offset};
 
 	if (!type)
 		return -EOPNOTSUPP;
 	attr.type = g_ascii_strtoull(type, NULL, 10);
-	return open_event(program_fd, &attr, pid, cookie);
+	return open_event(program_fd, &attr, pid, sched_getcpu(), cookie);
 }
 
 /* Both attempts name a folder, so neither can set a probe; the errors tell what the kernel knows.
@@ -185,7 +193,7 @@ int link__open_faults(struct link *link, const struct bpf_program *program,
 	/* A thread may end at any moment. */
 	array_for_each (int, thread, threads)
 		if (link->fds->len < MAX_FAULT_THREADS)
-			err = keep(link, open_event(bpf_program__fd(program), &attr, *thread,
+			err = keep(link, open_event(bpf_program__fd(program), &attr, *thread, -1,
 			                            COOKIE(slot, ROW_FAULT, 0)));
 	if (link->fds->len)
 		return 0;
