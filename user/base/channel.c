@@ -1,5 +1,6 @@
 #include "base/channel.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -67,6 +68,9 @@ static bool receive_part(struct channel *channel, void *out, size_t bytes, bool 
 		packet.msg_control = &fds;
 		packet.msg_controllen = sizeof(fds);
 	}
+	/* Unlike poll(), a wait in recvmsg() is also woken whenever the peer reads a message. */
+	if (may_wait && !channel->received_bytes)
+		poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1, -1);
 	got = TEMP_FAILURE_RETRY(
 		recvmsg(channel->fd, &packet, MSG_CMSG_CLOEXEC | (may_wait ? 0 : MSG_DONTWAIT)));
 	if (got <= 0) {

@@ -11,6 +11,9 @@
 
 #define WATCH_PERIOD_MS 200
 #define UNRENEWED_S     1.0
+/* Hot links come and go. Where none has been opened for this long, it looks less often. */
+#define SETTLED_S         5.0
+#define SETTLED_PERIOD_MS 1000
 /* Probes that take less of the job's time do no harm unattended, and their counts stay whole. */
 #define HOT_SHARE 0.02
 /* How long the end waits for a link that is being opened. */
@@ -26,7 +29,7 @@ struct job_link {
 
 struct job_links {
 	struct job_links_opts opts;
-	int wake_fd; /* the watchdog sleeps while there are no links */
+	int wake_fd;
 	double watched_s, watched_cost_s;
 
 	GMutex lock;
@@ -34,7 +37,8 @@ struct job_links {
 	GArray *open;
 	int ids;
 	bool is_opening, is_finished;
-	double renewed_s;
+	bool is_dozing; /* the watchdog, so a new link has to wake it */
+	double renewed_s, opened_s;
 	struct renewal renewal;
 };
 
@@ -90,8 +94,8 @@ static bool is_front_stopped(const struct job_links *links)
 	       !g_ascii_strncasecmp(file__field(status, "State") ?: "", "\tT", 2);
 }
 
-/* Returns whether there are links to watch. */
-static bool watch_once(struct job_links *links)
+/* Returns the wait until the next look, as for poll(). */
+static int watch_once(struct job_links *links)
 {
 	bool is_paused = is_front_stopped(links);
 	auto_lock(&links->lock);
@@ -100,7 +104,11 @@ static bool watch_once(struct job_links *links)
 	links->renewal.is_paused = is_paused;
 	if (!is_paused && (links->opts.is_exact || now < links->renewed_s + UNRENEWED_S)) {
 		links->watched_s = 0;
-		return links->open->len;
+		links->is_dozing = !links->open->len ||
+		                   (!links->opts.is_exact && now > links->opened_s + SETTLED_S);
+		return !links->open->len  ? -1
+		       : links->is_dozing ? SETTLED_PERIOD_MS
+		                          : WATCH_PERIOD_MS;
 	}
 	cost_s = cost_so_far_s(links);
 	if (links->watched_s &&
@@ -110,7 +118,8 @@ static bool watch_once(struct job_links *links)
 	}
 	links->watched_s = now;
 	links->watched_cost_s = cost_s;
-	return links->open->len || is_paused;
+	links->is_dozing = !links->open->len && !is_paused;
+	return links->is_dozing ? -1 : WATCH_PERIOD_MS;
 }
 
 static void *watch(void *pointer)
@@ -123,7 +132,7 @@ static void *watch(void *pointer)
 	/* It must get a CPU even where the job has them all. */
 	priority__raise();
 	while (!fds[0].revents) {
-		poll(fds, G_N_ELEMENTS(fds), watch_once(links) ? WATCH_PERIOD_MS : -1);
+		poll(fds, G_N_ELEMENTS(fds), watch_once(links));
 		if (fds[1].revents)
 			eventfd_read(links->wake_fd, &wakes);
 	}
@@ -189,7 +198,9 @@ int job_links__open(struct job_links *links, const struct process *process, int 
 	if (err)
 		return err;
 	opened.id = links->ids = links->ids % INT32_MAX + 1;
-	if (g_array_append_val(links->open, opened)->len == 1)
+	g_array_append_val(links->open, opened);
+	links->opened_s = now_s();
+	if (links->is_dozing)
 		eventfd_write(links->wake_fd, 1);
 	slots__owner(slots_of(links), slot)->linked |= opened.rows;
 	/* What it cost while it was linked before is no new cost. */
