@@ -13,6 +13,8 @@
 #define MOST_KILLS           64
 #define KILL_SHOWN_S         900.0
 #define COUNT_PERIOD_S       30.0
+/* Counting its own memory and the tables' entries takes at most this share of a CPU. */
+#define WEIGHING_DUTY 0.0002
 
 enum metric {
 	USED,
@@ -283,6 +285,22 @@ static void put_counters(const struct page *page, const struct metrics *metrics)
 	put(page, RELOADED, "", !metrics->is_config_bad);
 }
 
+static void count_self(struct metrics *metrics, struct supervisor_client *supervisor)
+{
+	g_autoptr(GArray) descriptors =
+		process__numbers_in(&(struct process){.proc_fd = AT_FDCWD}, "/proc/self/fd");
+	double start_s = metrics->counted_s = now_s();
+
+	metrics->descriptors = descriptors->len;
+	supervisor_client__order(supervisor, ORDER_COUNT_CPU, &(struct job_order){0}, -1,
+	                         &metrics->cpu_s, sizeof(metrics->cpu_s));
+	if (start_s < metrics->weighing_due_s)
+		return;
+	supervisor_client__order(supervisor, ORDER_WEIGH, &(struct job_order){0}, -1,
+	                         &metrics->weights, sizeof(metrics->weights));
+	metrics->weighing_due_s = start_s + metrics->weights.took_s / WEIGHING_DUTY;
+}
+
 static void put_self(const struct page *page, struct metrics *metrics,
                      struct supervisor_client *supervisor)
 {
@@ -290,24 +308,17 @@ static void put_self(const struct page *page, struct metrics *metrics,
 	                                           "spawned", "members",  "totals"};
 	g_autoptr(GString) build = add_label(g_string_new(NULL), "version", MEMTRACE_VERSION);
 
-	if (!metrics->counted_s || now_s() >= metrics->counted_s + COUNT_PERIOD_S) {
-		g_autoptr(GArray) descriptors = process__numbers_in(
-			&(struct process){.proc_fd = AT_FDCWD}, "/proc/self/fd");
-
-		metrics->descriptors = descriptors->len;
-		supervisor_client__order(supervisor, ORDER_COUNT, &(struct job_order){0}, -1,
-		                         &metrics->counts, sizeof(metrics->counts));
-		metrics->counted_s = now_s();
-	}
+	if (!metrics->counted_s || now_s() >= metrics->counted_s + COUNT_PERIOD_S)
+		count_self(metrics, supervisor);
 	for (size_t i = 0; i < TABLES; i++)
-		put_one(page, ENTRIES, "table", tables[i], (double)metrics->counts.entries[i]);
+		put_one(page, ENTRIES, "table", tables[i], (double)metrics->weights.entries[i]);
 	put(page, BUILD,
 	    add_label(build, "links", link_kind_names[supervisor_client__link_kind(supervisor)])
 	            ->str,
 	    1);
 	put(page, UPDATED, "", (double)llround(clock_s(CLOCK_REALTIME)));
-	put(page, CPU, "", metrics->counts.cpu_s);
-	put(page, RESIDENT, "", (double)metrics->counts.proportional_bytes);
+	put(page, CPU, "", metrics->cpu_s);
+	put(page, RESIDENT, "", (double)metrics->weights.proportional_bytes);
 	put(page, DESCRIPTORS, "", (double)metrics->descriptors);
 }
 

@@ -6,8 +6,8 @@
 
 struct metrics {
 	GArray *kills; /* the recent OOM kills, which outlast their jobs */
-	double counted_s;
-	struct supervisor_counts counts;
+	double counted_s, weighing_due_s, cpu_s;
+	struct supervisor_weights weights;
 	size_t descriptors;
 	/* The agent sets these. */
 	struct agent_counters counters;

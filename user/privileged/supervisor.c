@@ -246,16 +246,35 @@ static struct fate fate_of(const struct supervisor *supervisor, const struct job
 	return (struct fate){.status = status, .has_ended = status >= 0};
 }
 
-static void count_process(struct supervisor_counts *counts, pid_t pid)
+static GArray *own_pids(const struct supervisor *supervisor)
 {
-	g_autofree char *path = g_strdup_printf("/proc/%d/smaps_rollup", pid),
-			*rollup = file__read(AT_FDCWD, path);
-	struct timespec used;
-	clockid_t clock;
+	pid_t lasting[] = {getpid(), supervisor->front_pid, supervisor->gpus.pid};
+	GArray *pids = g_array_append_vals(array_of(pid_t), lasting, G_N_ELEMENTS(lasting));
 
-	counts->proportional_bytes += file__number(rollup, "Pss");
-	if (!clock_getcpuclockid(pid, &clock) && !clock_gettime(clock, &used))
-		counts->cpu_s += (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+	ptr_array_for_each (struct pair, pair, supervisor->pairs) {
+		g_array_append_val(pids, pair->handle.prober_pid);
+		g_array_append_val(pids, pair->handle.reader_pid);
+	}
+	return pids;
+}
+
+static double count_cpu_s(const struct supervisor *supervisor)
+{
+	g_autoptr(GArray) pids = own_pids(supervisor);
+	struct rusage reaped = {0};
+	double cpu_s;
+
+	getrusage(RUSAGE_CHILDREN, &reaped);
+	cpu_s = (double)(reaped.ru_utime.tv_sec + reaped.ru_stime.tv_sec) +
+	        (double)(reaped.ru_utime.tv_usec + reaped.ru_stime.tv_usec) / 1e6;
+	array_for_each (pid_t, pid, pids) {
+		struct timespec used;
+		clockid_t clock;
+
+		if (!clock_getcpuclockid(*pid, &clock) && !clock_gettime(clock, &used))
+			cpu_s += (double)used.tv_sec + (double)used.tv_nsec / 1e9;
+	}
+	return cpu_s;
 }
 
 static void count_entry(void *count, const void *entry)
@@ -264,24 +283,22 @@ static void count_entry(void *count, const void *entry)
 	++*(size_t *)count;
 }
 
-static struct supervisor_counts count(const struct supervisor *supervisor)
+static struct supervisor_weights weigh(const struct supervisor *supervisor)
 {
-	struct supervisor_counts counts = {0};
-	struct rusage reaped = {0};
+	g_autoptr(GArray) pids = own_pids(supervisor);
+	double start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+	struct supervisor_weights weights = {0};
 
 	for (size_t i = 0; supervisor->kernel && i < TABLES; i++)
-		tables__visit(supervisor->kernel, i, count_entry, &counts.entries[i]);
-	getrusage(RUSAGE_CHILDREN, &reaped);
-	counts.cpu_s = (double)(reaped.ru_utime.tv_sec + reaped.ru_stime.tv_sec) +
-	               (double)(reaped.ru_utime.tv_usec + reaped.ru_stime.tv_usec) / 1e6;
-	count_process(&counts, getpid());
-	count_process(&counts, supervisor->front_pid);
-	count_process(&counts, supervisor->gpus.pid);
-	ptr_array_for_each (struct pair, pair, supervisor->pairs) {
-		count_process(&counts, pair->handle.prober_pid);
-		count_process(&counts, pair->handle.reader_pid);
+		tables__visit(supervisor->kernel, i, count_entry, &weights.entries[i]);
+	array_for_each (pid_t, pid, pids) {
+		g_autofree char *path = g_strdup_printf("/proc/%d/smaps_rollup", *pid),
+				*rollup = file__read(AT_FDCWD, path);
+
+		weights.proportional_bytes += file__number(rollup, "Pss");
 	}
-	return counts;
+	weights.took_s = clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s;
+	return weights;
 }
 
 static void obey(struct supervisor *supervisor, const struct message *message,
@@ -290,8 +307,9 @@ static void obey(struct supervisor *supervisor, const struct message *message,
 	union {
 		struct member member;
 		struct fate fate;
-		struct supervisor_counts counts;
-	} reply = {.counts = {.cpu_s = 0}};
+		double cpu_s;
+		struct supervisor_weights weights;
+	} reply = {.fate = {0}};
 	int result = 0;
 
 	if (message->kind == ORDER_START)
@@ -305,8 +323,10 @@ static void obey(struct supervisor *supervisor, const struct message *message,
 		reply.member = tables__member(supervisor->kernel, order->scope.pid);
 	else if (message->kind == ORDER_FIND_FATE)
 		reply.fate = fate_of(supervisor, order);
-	else if (message->kind == ORDER_COUNT)
-		reply.counts = count(supervisor);
+	else if (message->kind == ORDER_COUNT_CPU)
+		reply.cpu_s = count_cpu_s(supervisor);
+	else if (message->kind == ORDER_WEIGH)
+		reply.weights = weigh(supervisor);
 	/* The front waits for each reply, so the socket has room for it. */
 	channel__send_value(supervisor->front.fd, result, &reply);
 }

@@ -29,7 +29,8 @@ enum order_kind {
 	ORDER_ENLIST,      /* a process that is no descendant */
 	ORDER_FIND_MEMBER, /* replies with struct member */
 	ORDER_FIND_FATE,   /* replies with struct fate */
-	ORDER_COUNT,       /* replies with struct supervisor_counts */
+	ORDER_COUNT_CPU,   /* replies with a double: the seconds of all memtrace's processes */
+	ORDER_WEIGH,       /* replies with struct supervisor_weights */
 };
 
 struct job_order {
@@ -45,11 +46,10 @@ struct supervisor_greeting {
 	enum link_kind link_kind;
 };
 
-struct supervisor_counts {
+struct supervisor_weights {
 	size_t entries[TABLES];
-	/* Of itself and its children. */
-	double cpu_s;
-	int64_t proportional_bytes;
+	int64_t proportional_bytes; /* of all memtrace's processes */
+	double took_s;
 };
 
 /* For a process that has just been forked. It ends when the socket closes. opener_fd is a
