@@ -38,7 +38,7 @@ static int64_t count_chunks(struct census *census, const struct maps *maps)
 	return counts->used_bytes[size_class(CHUNK_BYTES)] / CHUNK_BYTES;
 }
 
-TEST(a_leak_into_free_chunks_shows_in_the_second_census)
+static void fill_holes_after(int censuses)
 {
 	size_t bytes = (size_t)CHUNKS * CHUNK_BYTES;
 	/* Aligned, so that the holes are in one segment. */
@@ -57,7 +57,8 @@ TEST(a_leak_into_free_chunks_shows_in_the_second_census)
 	for (size_t i = 0; i < HOLES; i++)
 		mark(heap, FIRST_HOLE + 2 * i, false);
 	/* The last chunk is the top. */
-	assert_int_equal(count_chunks(census, maps), CHUNKS - 1 - HOLES);
+	for (int i = 0; i < censuses; i++)
+		assert_int_equal(count_chunks(census, maps), CHUNKS - 1 - HOLES);
 
 	for (size_t i = 0; i < HOLES; i++)
 		mark(heap, FIRST_HOLE + 2 * i, true);
@@ -69,4 +70,16 @@ TEST(a_leak_into_free_chunks_shows_in_the_second_census)
 	free(heap);
 }
 
-RUN_TESTS(CASE(a_leak_into_free_chunks_shows_in_the_second_census))
+TEST(a_leak_into_free_chunks_shows_in_the_second_census)
+{
+	fill_holes_after(1);
+}
+
+TEST(a_leak_shows_at_once_in_free_chunks_that_have_long_been_still)
+{
+	for (int censuses = 2; censuses < 20; censuses++)
+		fill_holes_after(censuses);
+}
+
+RUN_TESTS(CASE(a_leak_into_free_chunks_shows_in_the_second_census),
+          CASE(a_leak_shows_at_once_in_free_chunks_that_have_long_been_still))

@@ -10,7 +10,7 @@
 
 /*
  * Memory is counted in segments, and their counts are kept. Once a job's take too
- * long, a census reads those that have been changing, and some of the others in turn.
+ * long, a census reads those that have been changing or have room, and some others in turn.
  */
 #define SEGMENT_BYTES POOLS_RANGE_BYTES
 G_STATIC_ASSERT(SEGMENT_BYTES == TALLY_RANGE_BYTES);
@@ -21,6 +21,8 @@ G_STATIC_ASSERT(SEGMENT_BYTES == TALLY_RANGE_BYTES);
  * The full ones are not, or all of a large heap would be read again.
  */
 #define ROOMY_BYTES (int64_t)(SEGMENT_BYTES / 32)
+/* The leak may reach such a segment at any later time too, so these have time of their own. */
+#define ROOMY_S 0.02
 /* A few records change under any walk. If more make no sense, the layout is another. */
 #define MOST_REFUSED_SHARE 0.25
 #define SURE_FAILURES      3
@@ -150,6 +152,34 @@ static int compare_priorities(const void *left, const void *right)
 	               a->age * (a->is_hot ? HOT_PRIORITY : 1));
 }
 
+/* How much may have been filled unseen, for each second that it takes to look. */
+static double worth_of(const struct segment *segment)
+{
+	return segment->age * (double)segment->counts->free_bytes / fmax(segment->cost_s, 1e-6);
+}
+
+static int compare_worth(const void *left, const void *right)
+{
+	return COMPARE(worth_of(*(struct segment *const *)right),
+	               worth_of(*(struct segment *const *)left));
+}
+
+static void choose_roomy(const GPtrArray *segments)
+{
+	g_autoptr(GPtrArray) roomy = g_ptr_array_new();
+	double spent_s = 0;
+
+	ptr_array_for_each (struct segment, segment, segments)
+		if (!segment->is_due && segment->counts &&
+		    segment->counts->free_bytes >= ROOMY_BYTES)
+			g_ptr_array_add(roomy, segment);
+	g_ptr_array_sort(roomy, compare_worth);
+	ptr_array_for_each (struct segment, segment, roomy) {
+		segment->is_due = spent_s < ROOMY_S;
+		spent_s += segment->cost_s;
+	}
+}
+
 /* Half of the time is kept for those that have been changing, however many the others are. */
 void census__choose(const GPtrArray *censuses, double most_s)
 {
@@ -170,6 +200,7 @@ void census__choose(const GPtrArray *censuses, double most_s)
 			spent_s += segment->cost_s;
 		}
 	}
+	choose_roomy(by_priority);
 }
 
 void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,

@@ -21,7 +21,8 @@ void census__free(struct census *census);
  * done. pool_bytes is 0 without Python. */
 void census__begin(struct census *census, const struct maps *maps, uint64_t pool_bytes,
                    GArray *block_checks);
-/* Shares that much time out among the censuses of a job, which have just begun. */
+/* Shares that much time out among the censuses of a job, which have just begun. Segments with free
+ * room get a little more. */
 void census__choose(const GPtrArray *censuses, double most_s);
 /* Works until the deadline, and returns whether the census is done. */
 bool census__continue(struct census *census, double deadline_s);
