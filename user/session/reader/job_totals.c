@@ -1,6 +1,7 @@
 #include "session/reader/job_totals.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "base/names.h"
 #include "inspect/limit.h"
@@ -17,6 +18,9 @@
 #define FILE_STEP_BYTES (8 << 20)
 /* Likewise its page tables, for lazily freed pages and for the error of its counter. */
 #define LAZY_FREE_STEP_BYTES (4 << 20)
+/* Of many forked workers so many are read in turn, and all only if together they may share less. */
+#define SPOT_CHECKS        2
+#define SHARING_STEP_BYTES (1 << 20)
 
 /* What is kept about one process from one sample to the next. */
 struct process_totals {
@@ -29,11 +33,16 @@ struct process_totals {
 	int64_t lazy_free_bytes;
 	int64_t rolled_up_bytes; /* its anonymous bytes when lazy_free_bytes was read */
 	int64_t error_bytes;     /* by which the counter was too high then */
-	int descriptors;
+	int descriptors, descriptor_limit;
 	GHashTable *mapped_files;
 	int64_t looked_at_file_bytes;
 	const char *cached_file;
 	struct child child; /* unless it is the main process */
+};
+
+/* The last reading of one kind, and what it took of memtrace's time and of a lock of the job's. */
+struct turn {
+	double at_s, took_s, locked_s;
 };
 
 struct job_totals {
@@ -41,8 +50,10 @@ struct job_totals {
 	const struct process_tree *tree;
 	GHashTable *by_generation;
 	GPtrArray *processes; /* struct process_totals, in the tree's order */
-	double sharing_due_s, lazy_free_due_s, files_due_s, tmpfs_due_s, nvml_due_s;
+	struct turn sharing, lazy_free, files, tmpfs, nvml;
 	int64_t common_bytes; /* the anonymous pages that several of its processes have */
+	uint64_t forked_hash; /* of the processes that were read for it */
+	size_t next_spot;
 	int64_t tmpfs_bytes;
 	int64_t most_error_bytes; /* of a counter, on this machine */
 	GArray *first_mounts;
@@ -110,15 +121,21 @@ double job_totals__take_lost_s(struct job_totals *totals)
 
 void job_totals__hurry(struct job_totals *totals)
 {
-	totals->sharing_due_s = totals->lazy_free_due_s = totals->files_due_s =
-		totals->tmpfs_due_s = totals->nvml_due_s = 0;
+	totals->sharing = totals->lazy_free = totals->files = totals->tmpfs = totals->nvml =
+		(struct turn){0};
 }
 
-/* Returns when the reading is due again. */
-static double pay(struct job_totals *totals, double cost_s, const struct cpu_limits *cpu_limits)
+/* By the limits as they are now, which may be much lower than at the last reading. */
+static bool is_due(const struct turn *last, double share, const struct cpu_limits *cpu_limits)
 {
-	totals->lost_s += cost_s;
-	return now_s() + cost_s / cpu_limits->locking;
+	return now_s() >=
+	       last->at_s + fmax(last->took_s / share, last->locked_s / cpu_limits->locking);
+}
+
+static struct turn pay(struct job_totals *totals, double took_s, double locked_s)
+{
+	totals->lost_s += locked_s;
+	return (struct turn){now_s(), took_s, locked_s};
 }
 
 /* Only a fork shares anonymous pages, and it keeps the stack's address, which an exec changes. */
@@ -148,8 +165,11 @@ static GPtrArray *find_forked(const struct job_totals *totals)
 	return forked;
 }
 
-static struct sharing roll_up(const struct job_totals *totals, struct process_totals *own)
+/* Raises *longest_s to the time for which it has held the process's lock. */
+static struct sharing roll_up(const struct job_totals *totals, struct process_totals *own,
+                              double *longest_s)
 {
+	double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 	const struct process *process = own->of->process;
 	int64_t before_bytes =
 		totals->most_error_bytes ? proc_counters__anonymous_bytes(process) : 0;
@@ -161,45 +181,54 @@ static struct sharing roll_up(const struct job_totals *totals, struct process_to
 			totals->most_error_bytes);
 	own->lazy_free_bytes = sharing.lazy_free_bytes;
 	own->rolled_up_bytes = own->counters.anonymous_bytes;
+	*longest_s = fmax(*longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
 	return sharing;
 }
 
 /* Lazily freed pages and a counter's error can pass for growth only in a process that has grown. */
 static void read_lazy_free(struct job_totals *totals, const struct cpu_limits *cpu_limits)
 {
-	double longest_s = 0, start_s = now_s();
+	double longest_s = 0, start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
 
-	if (start_s < totals->lazy_free_due_s)
+	if (!is_due(&totals->lazy_free, cpu_limits->page_tables, cpu_limits))
 		return;
-	ptr_array_for_each (struct process_totals, own, totals->processes) {
-		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-
-		if (!own->lazy_free_bytes && !own->error_bytes &&
-		    own->counters.anonymous_bytes < own->rolled_up_bytes + LAZY_FREE_STEP_BYTES)
-			continue;
-		roll_up(totals, own);
-		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
-	}
-	totals->lazy_free_due_s = fmax(pay(totals, longest_s, cpu_limits),
-	                               start_s + (now_s() - start_s) / cpu_limits->page_tables);
+	ptr_array_for_each (struct process_totals, own, totals->processes)
+		if (own->lazy_free_bytes || own->error_bytes ||
+		    own->counters.anonymous_bytes >= own->rolled_up_bytes + LAZY_FREE_STEP_BYTES)
+			roll_up(totals, own, &longest_s);
+	totals->lazy_free = pay(totals, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, longest_s);
 }
 
-static void read_sharing(struct job_totals *totals, const struct cpu_limits *cpu_limits,
-                         struct sample *sample)
+/* A process that has moved keeps its turn. */
+static bool has_sharing_moved(struct job_totals *totals, const GPtrArray *forked, double *longest_s)
 {
-	g_autoptr(GPtrArray) forked = find_forked(totals);
+	uint64_t hash = 0;
+
+	ptr_array_for_each (struct process_totals, own, forked)
+		hash = hash_mix(hash, own->of->process->generation);
+	if (forked->len <= 4 * SPOT_CHECKS || hash != totals->forked_hash) {
+		totals->forked_hash = hash;
+		return true;
+	}
+	for (int i = 0; i < SPOT_CHECKS; i++, totals->next_spot++) {
+		struct process_totals *own = forked->pdata[totals->next_spot % forked->len];
+		int64_t moved_bytes =
+			llabs(roll_up(totals, own, longest_s).shared_bytes - own->shared_bytes);
+
+		if (moved_bytes * forked->len > SHARING_STEP_BYTES)
+			return true;
+	}
+	return false;
+}
+
+static void read_all_sharing(struct job_totals *totals, const GPtrArray *forked, double *longest_s,
+                             struct sample *sample)
+{
 	int64_t borrowed_bytes = 0, shared_bytes = 0;
-	double longest_s = 0, start_s = now_s();
 
-	if (!forked->len)
-		totals->common_bytes = 0;
-	if (!forked->len || start_s < totals->sharing_due_s)
-		return;
 	ptr_array_for_each (struct process_totals, own, forked) {
-		double before_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-		struct sharing sharing = roll_up(totals, own);
+		struct sharing sharing = roll_up(totals, own, longest_s);
 
-		longest_s = fmax(longest_s, clock_s(CLOCK_THREAD_CPUTIME_ID) - before_s);
 		own->shared_bytes = sharing.shared_bytes;
 		shared_bytes += sharing.shared_bytes;
 		borrowed_bytes += sharing.borrowed_bytes;
@@ -207,8 +236,21 @@ static void read_sharing(struct job_totals *totals, const struct cpu_limits *cpu
 	totals->common_bytes = shared_bytes - borrowed_bytes;
 	/* Each copy that is made is a page less that is borrowed. */
 	readings__add(sample->readings, ACCOUNT_COPIED, -borrowed_bytes);
-	totals->sharing_due_s = fmax(pay(totals, longest_s, cpu_limits),
-	                             start_s + (now_s() - start_s) / cpu_limits->page_tables);
+}
+
+static void read_sharing(struct job_totals *totals, const struct cpu_limits *cpu_limits,
+                         struct sample *sample)
+{
+	g_autoptr(GPtrArray) forked = find_forked(totals);
+	double longest_s = 0, start_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
+
+	if (!forked->len)
+		totals->common_bytes = 0;
+	if (!forked->len || !is_due(&totals->sharing, cpu_limits->page_tables, cpu_limits))
+		return;
+	if (has_sharing_moved(totals, forked, &longest_s))
+		read_all_sharing(totals, forked, &longest_s, sample);
+	totals->sharing = pay(totals, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, longest_s);
 }
 
 static void name_cached_file(struct job_totals *totals, struct process_totals *own,
@@ -223,7 +265,7 @@ static void name_cached_file(struct job_totals *totals, struct process_totals *o
 	if (!own->looked_at_file_bytes || own->counters.file_bytes < own->looked_at_file_bytes)
 		own->looked_at_file_bytes = own->counters.file_bytes;
 	if (own->counters.file_bytes < own->looked_at_file_bytes + FILE_STEP_BYTES ||
-	    now_s() < totals->files_due_s)
+	    !is_due(&totals->files, 1, cpu_limits))
 		return;
 	before = own->mapped_files;
 	own->mapped_files = proc_counters__mapped_files(own->of->process);
@@ -238,7 +280,7 @@ static void name_cached_file(struct job_totals *totals, struct process_totals *o
 			own->cached_file = names__intern(NULL, path);
 		}
 	}
-	totals->files_due_s = pay(totals, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, cpu_limits);
+	totals->files = pay(totals, 0, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s);
 }
 
 static void choose_tmpfs_limit(struct job_totals *totals, const GArray *mounts)
@@ -267,7 +309,7 @@ static bool read_tmpfs(struct job_totals *totals, const struct cpu_limits *cpu_l
 	struct tmpfs_use use = {0};
 	int64_t mounted_bytes = 0;
 
-	if (now_s() < totals->tmpfs_due_s)
+	if (!is_due(&totals->tmpfs, cpu_limits->files, cpu_limits))
 		return false;
 	seen = g_hash_table_new(NULL, NULL);
 	use.seen = seen;
@@ -277,10 +319,12 @@ static bool read_tmpfs(struct job_totals *totals, const struct cpu_limits *cpu_l
 		                            ? maps__read(own->of->process)
 		                            : NULL;
 
-		if (own->is_traced)
+		if (own->is_traced) {
 			own->descriptors =
 				tmpfs__add_process(&use, mounts, own->of->process,
 			                           read ?: tracee__maps(own->of->tracee));
+			own->descriptor_limit = process__descriptor_limit(own->of->process);
+		}
 		maps__free(read);
 	}
 	array_for_each (struct tmpfs_mount, mount, mounts)
@@ -292,8 +336,7 @@ static bool read_tmpfs(struct job_totals *totals, const struct cpu_limits *cpu_l
 	readings__add(sample->readings, ACCOUNT_SHARED, use.bytes);
 	readings__add(sample->readings, ACCOUNT_PINNED, use.nameless_bytes);
 	readings__add(sample->readings, ACCOUNT_WRITTEN, mounted_bytes - use.mounted_bytes);
-	totals->tmpfs_due_s =
-		now_s() + (clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s) / cpu_limits->files;
+	totals->tmpfs = pay(totals, clock_s(CLOCK_THREAD_CPUTIME_ID) - start_s, 0);
 	return true;
 }
 
@@ -303,9 +346,8 @@ static void read_nvml(struct job_totals *totals, const struct cpu_limits *cpu_li
 	double most_age_s = process_tree__is_resting(totals->tree) ? NVML_FRESH_S : 0;
 
 	if ((totals->tracer->nvml->is_loaded || totals->tracer->is_nvml_hung) &&
-	    now_s() >= totals->nvml_due_s)
-		totals->nvml_due_s =
-			pay(totals, tracer__read_gpus(totals->tracer, most_age_s), cpu_limits);
+	    is_due(&totals->nvml, 1, cpu_limits))
+		totals->nvml = pay(totals, 0, tracer__read_gpus(totals->tracer, most_age_s));
 }
 
 static int64_t lazy_free_bytes_of(const struct process_totals *own)
@@ -358,7 +400,7 @@ static void add_process(const struct process_totals *own, bool has_descriptors,
 	readings__add(out->readings, ACCOUNT_CHILDREN, (int64_t)own->of->children * NOMINAL_BYTES);
 	if (has_descriptors)
 		readings__add(out->readings, ACCOUNT_DESCRIPTORS, own->descriptors);
-	out->descriptor_limit = process__descriptor_limit(own->of->process);
+	out->descriptor_limit = own->descriptor_limit;
 	out->cached_file = own->cached_file;
 	tracee__describe(own->of->tracee, children, out, sample);
 	discount_lazy_free(own, out->readings);
