@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,25 @@ def test_probes_go_when_the_growth_is_over(agent, cgroup, start):
     assert node.series(FINDING) == []
     for table in ["blocks", "mappings", "totals"]:
         node.sample("memtrace_map_entries", 0, table=table)
+
+
+def test_a_leak_in_a_job_that_has_been_still_is_found(agent, cgroup, start):
+    job = start(*cgroup.prefix, "/usr/bin/python3", GROWTH, "on_request")
+    node = agent(*matching("python3"))
+    node.event("verdict", verdict="steady")
+    time.sleep(12)
+    assert node.logged("probes_on") == []
+    job.tell()
+    node.sample(FINDING, line=marked_line(GROWTH, "heap"))
+
+
+def test_workers_belong_to_the_job_of_their_parent(agent, cgroup, start):
+    node = agent(*matching("sh,leaker"))
+    jobs = [start(*cgroup.prefix, "sh", "-c", f"{LEAKER} 1 0 & " * 3 + "wait") for _ in range(6)]
+    wait_until(
+        lambda: [s.value for s in node.series("memtrace_job_processes")] == [4] * 6, "the workers"
+    )
+    assert {event["pid"] for event in node.logged("job_found")} == {job.pid for job in jobs}
 
 
 def test_a_job_that_dies_at_rest_leaves_a_dump(agent, cgroup, limited, start):

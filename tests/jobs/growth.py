@@ -217,6 +217,12 @@ def comes_back():
     yield from itertools.repeat(None)
 
 
+def on_request():
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        yield
+    yield from heap()
+
+
 def figures():
     import matplotlib
 

@@ -51,6 +51,33 @@ TEST(spending_stays_inside_the_budget_and_the_reserve)
 	}
 }
 
+/* Returns how many windows refresh a known answer in an hour. */
+static int refreshes(bool holders_explain)
+{
+	struct window window = {.closed_s = 1};
+	struct bursts bursts = {0};
+	int windows = 0;
+
+	for (int tick = 10; tick < 36000; tick++) {
+		struct window_inputs in = {.now = tick / 10.0,
+		                           .unix_s = tick / 10.0,
+		                           .stood_s = tick / 10.0,
+		                           .allowance_s = 1,
+		                           .need = NEED_REFRESH,
+		                           .holders_explain = holders_explain,
+		                           .bursts = &bursts};
+
+		windows += window__advance(&window, &in) && window.phase == PHASE_RECORD;
+	}
+	return windows;
+}
+
+TEST(a_known_answer_is_refreshed_ever_more_rarely)
+{
+	assert_in_range(refreshes(false), 5, 10);
+	assert_int_equal(refreshes(true), 3);
+}
+
 TEST(the_reserve_is_only_for_what_is_unexplained)
 {
 	struct spending spent = simulate(NEED_REFRESH, 0.8, 1000);
@@ -168,6 +195,7 @@ TEST(a_wait_that_is_reported_late_ends_no_lease)
 
 RUN_TESTS(CASE(a_wait_that_is_reported_late_ends_no_lease),
           CASE(spending_stays_inside_the_budget_and_the_reserve),
+          CASE(a_known_answer_is_refreshed_ever_more_rarely),
           CASE(the_reserve_is_only_for_what_is_unexplained),
           CASE(a_lease_ends_when_it_costs_more_than_it_earns),
           CASE(the_savings_of_leases_do_not_multiply_with_the_processes),

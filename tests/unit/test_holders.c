@@ -80,7 +80,7 @@ TEST(growth_without_a_line_gets_more_than_a_first_walk)
 		struct walk_request requests[WALK_REQUESTS] = {0};
 
 		assert_int_equal(report->findings->len, 0);
-		assert_true(walk_requests__of(report, requests));
+		assert_true(walk_requests__of(report, INFINITY, requests));
 		assert_int_equal(requests[0].is_growing, seconds == 30);
 		report__free(report);
 	}

@@ -19,9 +19,10 @@
 
 /* When it is told to stop, the readers have this long for their last samples. */
 #define STOP_S 0.7
-/* Looking for jobs and making the page of metrics take at most this share of a CPU. */
+/* Looking for jobs, glancing at them and making the page of metrics take at most this share of a
+ * CPU. */
 #define ROUND_S       2.0
-#define ROUND_DUTY    0.001
+#define ROUND_DUTY    0.0005
 #define MOST_ROUND_S  10.0
 #define TRIM_PERIOD_S 600.0
 #define TRIM_DELAY_S  3.0
@@ -172,8 +173,32 @@ static gboolean is_long_gone(void *pid, void *met_s, void *unused)
 	       !process__started_ticks(GPOINTER_TO_INT(pid));
 }
 
+static void on_newcomer(void *context, uint32_t id)
+{
+	const struct agent *agent = context;
+
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		if (job__id(watched->job) == id)
+			job__stir(watched->job);
+}
+
+static GHashTable *watched_pids(const struct agent *agent)
+{
+	GHashTable *pids = g_hash_table_new(NULL, NULL);
+
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs) {
+		const struct report *report = job__report(watched->job);
+
+		for (size_t i = 0; report && i < report->latest->processes->len; i++)
+			g_hash_table_add(
+				pids, GINT_TO_POINTER(sample__process_at(report->latest, i)->pid));
+	}
+	return pids;
+}
+
 static void make_round(struct agent *agent)
 {
+	g_autoptr(GHashTable) pids = watched_pids(agent);
 	double cpu_s;
 
 	if (now_s() >= agent->trim_due_s) {
@@ -182,7 +207,9 @@ static void make_round(struct agent *agent)
 		agent->trim_due_s = now_s() + TRIM_PERIOD_S;
 	}
 	cpu_s = clock_s(CLOCK_THREAD_CPUTIME_ID);
-	finder__scan(agent->finder, agent->config);
+	ptr_array_for_each (struct watched_job, watched, agent->watched_jobs)
+		job__glance(watched->job);
+	finder__scan(agent->finder, agent->config, pids);
 	g_hash_table_foreach_remove(agent->left_out, is_long_gone, NULL);
 	agent->metrics.left_out_jobs = g_hash_table_size(agent->left_out);
 	server__publish(agent->server,
@@ -324,7 +351,7 @@ static int start(struct agent *agent, struct error *error)
 	if (err)
 		return err;
 	events__start();
-	agent->finder = finder__new(agent->supervisor, agent->lookup);
+	agent->finder = finder__new(agent->supervisor, agent->lookup, on_newcomer, agent);
 	make_round(agent);
 	log_config_warnings(config);
 	events__log("started", json_pack("{ss ss si so so}", "version", MEMTRACE_VERSION, "listen",

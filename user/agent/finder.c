@@ -15,7 +15,7 @@
 #define IN_JOB_S     15.0
 
 struct sighting {
-	double first_s, due_s;
+	double first_s, due_s, adoption_end_s;
 	/* Its libraries are read again only when these have changed. */
 	uint64_t started_ticks;
 	int64_t code_bytes;
@@ -24,16 +24,21 @@ struct sighting {
 struct finder {
 	struct supervisor_client *supervisor;
 	struct prober_client *lookup;
+	newcomer_fn on_newcomer;
+	void *context;
 	GHashTable *sightings; /* by pid */
 	GArray *due;
 };
 
-struct finder *finder__new(struct supervisor_client *supervisor, struct prober_client *lookup)
+struct finder *finder__new(struct supervisor_client *supervisor, struct prober_client *lookup,
+                           newcomer_fn on_newcomer, void *context)
 {
 	struct finder *finder = g_new0(struct finder, 1);
 
 	finder->supervisor = supervisor;
 	finder->lookup = lookup;
+	finder->on_newcomer = on_newcomer;
+	finder->context = context;
 	finder->sightings = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	finder->due = array_of(int);
 	return finder;
@@ -65,7 +70,7 @@ static gboolean has_gone(void *pid, void *sighting, void *pids)
 	return !g_hash_table_contains(pids, pid);
 }
 
-void finder__scan(struct finder *finder, const struct config *config)
+void finder__scan(struct finder *finder, const struct config *config, GHashTable *watched)
 {
 	g_autoptr(GHashTable) pids = config->cgroup ? cgroup__pids(config->cgroup) : host_pids();
 	double now = now_s();
@@ -83,7 +88,7 @@ void finder__scan(struct finder *finder, const struct config *config)
 			sighting = g_memdup2(&(struct sighting){.first_s = now}, sizeof(*sighting));
 			g_hash_table_insert(finder->sightings, pid, sighting);
 		}
-		if (sighting->due_s <= now)
+		if (sighting->due_s <= now && !g_hash_table_contains(watched, pid))
 			g_array_append_vals(finder->due, &(int){GPOINTER_TO_INT(pid)}, 1);
 	}
 }
@@ -133,14 +138,15 @@ static bool is_match(const struct config *config, const struct process *process,
 	return is_wanted;
 }
 
-static bool is_in_a_job(const struct finder *finder, pid_t pid)
+/* Returns its id, or 0. */
+static uint32_t job_of(const struct finder *finder, pid_t pid)
 {
 	struct member member;
 
 	supervisor_client__order(finder->supervisor, ORDER_FIND_MEMBER,
 	                         &(struct job_order){.scope.pid = pid}, -1, &member,
 	                         sizeof(member));
-	return member.job && member.started_ticks == process__started_ticks(pid);
+	return member.job && member.started_ticks == process__started_ticks(pid) ? member.job : 0;
 }
 
 /* Returns the process if it matches, and then sets its parent's pid. */
@@ -150,12 +156,16 @@ static struct process *look_at(const struct finder *finder, const struct config 
 	struct sighting *sighting = g_hash_table_lookup(finder->sightings, GINT_TO_POINTER(pid));
 	g_autofree char *path = g_strdup_printf("/proc/%d/status", pid), *status = NULL;
 	struct process *process = NULL;
+	uint32_t job;
 
 	if (!sighting)
 		return NULL;
 	sighting->due_s = now_s() + IN_JOB_S;
-	if (is_in_a_job(finder, pid))
+	job = job_of(finder, pid);
+	if (job) {
+		finder->on_newcomer(finder->context, job);
 		return NULL;
+	}
 	sighting->due_s = now_s() + fmin(AGEING * (now_s() - sighting->first_s), MOST_PAUSE_S);
 	status = file__read(AT_FDCWD, path);
 	*parent = (pid_t)file__number(status, "PPid");
@@ -167,10 +177,23 @@ static struct process *look_at(const struct finder *finder, const struct config 
 	return process;
 }
 
+/* The reader of a new job adopts its children, unless they are another user's. */
+static bool awaits_adoption(const struct finder *finder, const struct process *process,
+                            pid_t parent)
+{
+	struct sighting *sighting =
+		g_hash_table_lookup(finder->sightings, GINT_TO_POINTER(process->pid));
+
+	if (!sighting->adoption_end_s && job_of(finder, parent))
+		sighting->adoption_end_s = now_s() + IN_JOB_S;
+	sighting->due_s = fmax(sighting->due_s, sighting->adoption_end_s);
+	return now_s() < sighting->adoption_end_s;
+}
+
 struct process *finder__next(struct finder *finder, const struct config *config)
 {
 	struct process *found = NULL;
-	pid_t parent = 0;
+	pid_t parent = 0, grandparent = 0;
 
 	for (double deadline_s = now_s() + SLICE_S;
 	     !found && finder->due->len && now_s() < deadline_s;) {
@@ -178,9 +201,12 @@ struct process *finder__next(struct finder *finder, const struct config *config)
 		                g_array_index(finder->due, int, finder->due->len - 1), &parent);
 		g_array_set_size(finder->due, finder->due->len - 1);
 	}
-	for (struct process *elder; found && (elder = look_at(finder, config, parent, &parent));
-	     found = elder)
+	for (struct process *elder;
+	     found && (elder = look_at(finder, config, parent, &grandparent));
+	     found = elder, parent = grandparent)
 		process__free(found);
+	if (found && awaits_adoption(finder, found, parent))
+		g_clear_pointer(&found, process__free);
 	return found;
 }
 

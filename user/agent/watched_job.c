@@ -11,7 +11,7 @@
 
 /* A kill of the agent loses at most this much. */
 #define WRITE_PERIOD_S         5.0
-#define RESTING_WRITE_PERIOD_S 120.0
+#define RESTING_WRITE_PERIOD_S 300.0
 #define RETRY_S                300.0
 
 static json_t *labels_of(const struct watched_job *watched)

@@ -100,6 +100,8 @@ static void index_processes(struct timeline *timeline)
 			own->first = own->samples->len ? own->first : i;
 			g_ptr_array_set_size(own->samples, (int)(i - own->first));
 			g_ptr_array_add(own->samples, process);
+			array_for_each (struct reading, reading, process->readings)
+				timeline->is_read[reading->account] = true;
 		}
 	}
 }
@@ -215,7 +217,8 @@ static int64_t chunk_bytes(const struct heap_counts *heap, const bool *classes)
 }
 
 /* Returns NAN if it was not measured in this sample. */
-static double read_quantity(const struct process_sample *process, const struct quantity *quantity)
+static double read_quantity(const struct timeline *timeline, const struct process_sample *process,
+                            const struct quantity *quantity)
 {
 	const struct heap_counts *heap = process ? process->heap : NULL;
 	const struct reading *reading;
@@ -235,7 +238,9 @@ static double read_quantity(const struct process_sample *process, const struct q
 		                       (process->has_foreign_allocator ? 0 : heap->skipped_bytes))
 		            : NAN;
 	default:
-		reading = process ? readings__find(process->readings, quantity->account) : NULL;
+		reading = process && timeline->is_read[quantity->account]
+		                  ? readings__find(process->readings, quantity->account)
+		                  : NULL;
 		return reading ? (double)reading->amount : NAN;
 	}
 }
@@ -247,7 +252,7 @@ GArray *timeline__of_process(const struct timeline *timeline, size_t index,
 	GArray *points = array_of(struct point);
 
 	for (size_t i = 0; i < process->samples->len; i++) {
-		double bytes = read_quantity(process->samples->pdata[i], quantity);
+		double bytes = read_quantity(timeline, process->samples->pdata[i], quantity);
 
 		if (!isnan(bytes))
 			add_point(points, timeline->samples[process->first + i], bytes);
@@ -266,7 +271,8 @@ GArray *timeline__sum(const struct timeline *timeline, const struct quantity *qu
 		double first_bytes = NAN, gained_bytes = 0;
 
 		for (size_t i = 0; i < process->samples->len; i++) {
-			double bytes = read_quantity(process->samples->pdata[i], quantity);
+			double bytes =
+				read_quantity(timeline, process->samples->pdata[i], quantity);
 
 			if (!isnan(bytes)) {
 				first_bytes = isnan(first_bytes) ? bytes : first_bytes;

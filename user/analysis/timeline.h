@@ -31,6 +31,7 @@ struct timeline {
 	/* struct process_history: those of the latest sample in its order, then those that ended.
 	 */
 	GArray *processes;
+	bool is_read[ACCOUNTS]; /* in any of them, at any time */
 
 	bool is_starting_up, is_stopped;
 	double start_up_s; /* how much was left out */

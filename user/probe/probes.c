@@ -358,6 +358,9 @@ void probes__take_costs(struct probes *probes, double costs_s[MAX_FUNCTIONS])
 		usage.busy_ns -= probes->charged[i].busy_ns;
 		probes->charged[i] = total;
 		unmap = functions[i].spec.action == CALL_UNMAP ? i : unmap;
+		costs_s[i] = 0;
+		if (!usage.entries && !usage.returns && !usage.busy_ns)
+			continue;
 		/* Another process's link does not decline the return probe, so every call gets one.
 		 */
 		if (prober_client__renewal(probes->prober)->shared & FUNCTION_BIT(i) &&

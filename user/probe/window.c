@@ -39,7 +39,8 @@ static enum phase start_recording(struct window *window, const struct window_inp
 /* What hardly matters is looked for ever more rarely, and so is what is known. */
 static double pause_s(const struct window *window, const struct window_inputs *in)
 {
-	double known_s = fmin(in->stood_s / 2, LONGEST_PAUSE_S);
+	double known_s =
+		in->holders_explain ? LONGEST_PAUSE_S : fmin(in->stood_s / 2, LONGEST_PAUSE_S);
 
 	if (in->need == NEED_MAJOR && in->is_near_limit)
 		return PAUSE_S / 4;

@@ -33,10 +33,11 @@ struct window_inputs {
 	double allowance_s;
 	double stood_s; /* for how long the answer has stood */
 	const struct bursts *bursts;
-	bool is_near_limit; /* so there is no time to wait for a better moment */
-	bool wants_copies;  /* which show in no burst, so there is none to wait for */
-	bool can_watch;     /* some of the wanted functions are known to be cheap */
-	bool saw_new_stack; /* one that no window has shown to be transient */
+	bool holders_explain; /* so the containers' lengths confirm the stacks that are known */
+	bool is_near_limit;   /* so there is no time to wait for a better moment */
+	bool wants_copies;    /* which show in no burst, so there is none to wait for */
+	bool can_watch;       /* some of the wanted functions are known to be cheap */
+	bool saw_new_stack;   /* one that no window has shown to be transient */
 };
 
 /* Returns whether the phase changed. */

@@ -10,6 +10,11 @@
 /* A jump above all that it has had needs no trend. */
 #define JUMP_BYTES (64 * MIB)
 #define JUMP_SHARE 0.1
+/* Each pause may be this many times the last. At BLOCKS times, the analysis sees a gap. */
+#define PAUSE_GROWTH 4.0
+#define MOST_STILL_S 120.0
+/* A glance sees neither copies nor files in tmpfs. At this rate, those cannot use up the room. */
+#define UNSEEN_BYTES_PER_S (100 * MIB)
 
 static bool hints_at_growth(const struct report *report)
 {
@@ -53,4 +58,19 @@ bool idle_policy__decide(struct idle_policy *policy, const struct report *report
 	if (policy->is_resting)
 		policy->false_alarms = MIN(policy->false_alarms + 1, MOST_FALSE_ALARMS);
 	return true;
+}
+
+double idle_policy__still_s(const struct idle_policy *policy, const struct report *report,
+                            double now)
+{
+	const GPtrArray *history = report->history;
+	const struct sample *latest = report->latest,
+			    *before = history->pdata[history->len - MIN(history->len, 2)];
+
+	/* Nor does it see a GPU. */
+	if (!policy->is_resting || report->verdict != VERDICT_STEADY || hints_at_growth(report) ||
+	    latest->gpus->len)
+		return 0;
+	return fmin(PAUSE_GROWTH * fmin(latest->at_s - before->at_s, now - policy->stirred_s),
+	            fmin((double)latest->limit.room_bytes / UNSEEN_BYTES_PER_S, MOST_STILL_S));
 }

@@ -4,12 +4,14 @@
 #include <sys/syscall.h>
 
 #include "analysis/analysis.h"
+#include "analysis/constants.h"
 #include "analysis/jumps.h"
 #include "inspect/limit.h"
 #include "inspect/oom_kills.h"
 #include "inspect/proc_counters.h"
 #include "model/history.h"
 #include "session/deaths.h"
+#include "session/glance.h"
 #include "session/idle_policy.h"
 #include "session/last_state.h"
 #include "session/reader_client.h"
@@ -43,6 +45,7 @@ struct job {
 	struct report *report;
 	uint64_t samples;
 	struct idle_policy idle_policy;
+	struct glances glances;
 	struct standing standing;
 	struct growth_mark grown;
 	bool is_finishing, is_finished, has_ended, has_vanished;
@@ -105,8 +108,26 @@ void job__ration(struct job *job, struct job_ration ration)
 	job->ration = ration;
 }
 
-void job__enlist(const struct job *job, const struct process *process)
+static bool has_changed(struct job *job)
 {
+	return glances__add(&job->glances, glances__read_bytes(job->report->latest), now_s());
+}
+
+void job__glance(struct job *job)
+{
+	if (job->report && job__is_resting(job) && has_changed(job))
+		job__stir(job);
+}
+
+void job__stir(struct job *job)
+{
+	job->idle_policy.stirred_s = now_s();
+	reader_client__stir(job->reader);
+}
+
+void job__enlist(struct job *job, const struct process *process)
+{
+	job__stir(job);
 	supervisor_client__order(
 		job->supervisor, ORDER_ENLIST,
 		&(struct job_order){
@@ -151,6 +172,8 @@ static void add_sample_after_death(struct job *job, struct sample *sample)
 
 static void request_walks(const struct job *job, struct walk_request requests[WALK_REQUESTS])
 {
+	double foretold_from_s =
+		standing__holders_explain(job->report) ? job->standing.since_s : INFINITY;
 	bool had_turn = walk_turn.walker == job;
 
 	if (had_turn && job->report->latest->is_walking)
@@ -160,11 +183,12 @@ static void request_walks(const struct job *job, struct walk_request requests[WA
 	if (had_turn && walk_turn.is_awaited) {
 		walk_turn.is_awaited = false;
 	} else if (!walk_turn.walker) {
-		walk_turn.walker = walk_requests__of(job->report, requests) ? job : NULL;
+		walk_turn.walker =
+			walk_requests__of(job->report, foretold_from_s, requests) ? job : NULL;
 	} else {
 		struct walk_request unsent[WALK_REQUESTS] = {0};
 
-		walk_turn.is_awaited |= walk_requests__of(job->report, unsent);
+		walk_turn.is_awaited |= walk_requests__of(job->report, foretold_from_s, unsent);
 	}
 }
 
@@ -178,13 +202,20 @@ static void guide_reader(struct job *job, bool has_warmed_up, double since_cpu_s
 		.awake_jobs = job->ration.awake_jobs,
 		.stood_s = standing__update(&job->standing, job->report, requests),
 		.report_period_s = job->opts.report_period_s ?: INFINITY,
+		.lacks_samples = job->history->len <= LEAST_POINTS,
+		.holders_explain = standing__holders_explain(job->report),
 		.is_steady = job->report->verdict == VERDICT_STEADY,
 		.is_near_limit = job->report->is_near_limit,
 		.has_warmed_up = has_warmed_up,
 	};
 
-	if (job->opts.may_rest)
+	if (job->opts.may_rest) {
+		job->idle_policy.stirred_s =
+			has_changed(job) ? now_s() : job->idle_policy.stirred_s;
+		glances__accept(&job->glances);
 		idle_policy__decide(&job->idle_policy, job->report, now_s());
+		guidance.still_s = idle_policy__still_s(&job->idle_policy, job->report, now_s());
+	}
 	guidance.should_rest = job->idle_policy.is_resting;
 	array_for_each (struct resource, resource, job->report->resources)
 		guidance.needs_samples |= resource__needs_samples(resource);
@@ -372,6 +403,11 @@ bool job__has_vanished(const struct job *job)
 bool job__is_resting(const struct job *job)
 {
 	return reader_client__is_resting(job->reader);
+}
+
+uint32_t job__id(const struct job *job)
+{
+	return job->id;
 }
 
 pid_t job__pid(const struct job *job)

@@ -33,8 +33,12 @@ struct job_ration {
 };
 
 void job__ration(struct job *job, struct job_ration ration);
+/* For a job at rest: has it sampled soon if its memory has changed. */
+void job__glance(struct job *job);
+/* Has a job at rest sampled soon in any case. */
+void job__stir(struct job *job);
 /* Adds a process that is no descendant. */
-void job__enlist(const struct job *job, const struct process *process);
+void job__enlist(struct job *job, const struct process *process);
 /*
  * For a command that is stopped at its start: probes what it has loaded. With may_wait, until that
  * includes its allocator, it returns true, and the command will stop again at the next library.
@@ -58,6 +62,8 @@ bool job__has_ended(const struct job *job);
 bool job__has_vanished(const struct job *job);
 
 bool job__is_resting(const struct job *job);
+/* As in struct member. */
+uint32_t job__id(const struct job *job);
 pid_t job__pid(const struct job *job);
 double job__started_s(const struct job *job);
 /* The analysis of the samples so far, or NULL. It is valid until the next call on the job. */

@@ -24,6 +24,7 @@ struct reader_opts {
 enum front_message {
 	FRONT_GUIDANCE,        /* struct guidance, in answer to each sample */
 	FRONT_PROBE_LIBRARIES, /* a bool: whether a started command may wait for more of them */
+	FRONT_STIR,            /* ends the pause that the last guidance has allowed */
 	FRONT_FINISH,
 };
 
@@ -35,6 +36,9 @@ struct guidance {
 	double analysis_s;    /* the CPU time that the sample took in the front */
 	double stood_s;       /* for how long the answer has stood */
 	double report_period_s;
+	double still_s;       /* at rest: no sample is needed for so long, unless the job stirs */
+	bool lacks_samples;   /* for a first verdict */
+	bool holders_explain; /* the lengths of containers account for what grows */
 	bool is_steady, is_near_limit, needs_samples, should_rest;
 	bool has_warmed_up; /* just now, so the samples start over */
 	struct walk_request walks[WALK_REQUESTS];

@@ -10,7 +10,7 @@
 
 /* A reader hangs if it sends nothing for this long. Each that hangs doubles it for the next. */
 #define PATIENCE_S 15.0
-/* A job at rest has up to 20 s between its samples. */
+/* A job at rest has up to 20 s between its samples, beside the pause that its guidance allows. */
 #define RESTING_PATIENCE_S 45.0
 /* The front itself may have been held up, so it looks once more after this long. */
 #define GRACE_S 2.0
@@ -31,7 +31,7 @@ struct reader_client {
 	struct wire_decoder *decoder;
 
 	struct channel channel;
-	double started_s, due_s;
+	double started_s, due_s, still_until_s;
 	bool is_overdue, is_finishing;
 	int failures, hangs; /* in a row */
 
@@ -48,10 +48,10 @@ struct reader_client {
 static void expect_news(struct reader_client *client)
 {
 	client->is_overdue = false;
-	client->due_s = now_s() + ldexp(client->opts.is_resting && !client->is_finishing
-	                                        ? RESTING_PATIENCE_S
-	                                        : PATIENCE_S,
-	                                MIN(client->hangs, MOST_DOUBLINGS));
+	client->due_s = fmax(now_s(), client->still_until_s) +
+	                ldexp(client->opts.is_resting && !client->is_finishing ? RESTING_PATIENCE_S
+	                                                                       : PATIENCE_S,
+	                      MIN(client->hangs, MOST_DOUBLINGS));
 }
 
 static void start_reader(struct reader_client *client)
@@ -141,6 +141,7 @@ static struct reader_news fail(struct reader_client *client, bool has_hung)
 			? INFINITY
 			: now_s() + ldexp(FIRST_PAUSE_S, MIN(client->failures, MOST_DOUBLINGS));
 	client->failures++;
+	client->still_until_s = 0;
 	client->hangs += has_hung;
 	channel__clear(&client->channel);
 	wire_decoder__restart(client->decoder);
@@ -284,13 +285,24 @@ void reader_client__guide(struct reader_client *client, const struct guidance *g
 		whole->requests[i].generation = GPOINTER_TO_UINT(generation);
 	}
 	client->opts.budget = guidance->budget;
+	client->still_until_s = now_s() + guidance->still_s;
 	tell(client, FRONT_GUIDANCE, whole, bytes);
+	expect_news(client);
+}
+
+void reader_client__stir(struct reader_client *client)
+{
+	if (now_s() >= client->still_until_s)
+		return;
+	client->still_until_s = 0;
+	tell(client, FRONT_STIR, NULL, 0);
 	expect_news(client);
 }
 
 bool reader_client__finish(struct reader_client *client)
 {
 	client->is_finishing = true;
+	client->still_until_s = 0;
 	if (client->channel.fd < 0) {
 		client->due_s = INFINITY;
 		return false;

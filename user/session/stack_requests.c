@@ -8,6 +8,8 @@
 #define WINDOW_SHARE 0.04
 /* Near the limit, the sizes that have gained the most over so many censuses are wanted at once. */
 #define RECENT_CENSUSES 8
+/* Once a leak has its line and its holder, slower growth beside it is not worth the reserve. */
+#define TRIFLE_BYTES_PER_S (64 * KIB)
 
 /* One resource's growth, summed over the processes: many small leaks are one large one. */
 struct job_growth {
@@ -16,7 +18,7 @@ struct job_growth {
 	double missing_per_s[ACCOUNTS], named_per_s[ACCOUNTS];
 	double chunks_per_s, missing_chunks_per_s, free_heap_per_s;
 	bool is_spread[SIZE_CLASSES];
-	bool has_major_finding;
+	bool has_major_finding, has_holder;
 };
 
 static void sum_processes(const struct report *report, struct job_growth *job)
@@ -36,9 +38,13 @@ static void sum_processes(const struct report *report, struct job_growth *job)
 				own->missing_bytes_per_s[i] + own->named_bytes_per_s[i];
 		}
 	}
-	array_for_each (struct finding, finding, report->findings)
-		job->has_major_finding |= finding->gpu == job->gpu && finding->stack &&
-		                          finding->bytes_per_s > MAJOR_SHARE * job->whole_per_s;
+	array_for_each (struct finding, finding, report->findings) {
+		if (finding->gpu == job->gpu && finding->stack &&
+		    finding->bytes_per_s > MAJOR_SHARE * job->whole_per_s) {
+			job->has_major_finding = true;
+			job->has_holder |= !!finding->held_by;
+		}
+	}
 }
 
 /* Where few live blocks pin a large heap, those few matter as much as the heap. */
@@ -78,6 +84,9 @@ static bool is_worth_the_reserve(const struct job_growth *job, size_t account)
 	double vague_share = job->has_major_finding ? 2 * MAJOR_SHARE : MAJOR_SHARE,
 	       share = missing_share(job, account);
 
+	if (job->has_holder &&
+	    fmax(job->missing_per_s[account], job->missing_chunks_per_s) < TRIFLE_BYTES_PER_S)
+		return false;
 	if (account_is_chunks(account))
 		return job->missing_chunks_per_s > MAJOR_SHARE * job->whole_per_s ||
 		       (share > MAJOR_SHARE &&

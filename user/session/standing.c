@@ -19,20 +19,29 @@ static double level_of(const struct sample *sample, int gpu)
 	return (double)(mean ? mean->amount : sample__used_bytes(sample, gpu));
 }
 
+/* What the answer lets it gain in that time. An even rise leaves less room for error. */
+static double foretold_bytes(const struct resource *resource, double span_s)
+{
+	const struct rate *rate = &resource->growth;
+	double bytes = fmax(resource__explained_bytes_per_s(resource), 0) * span_s,
+	       noise_bytes = (rate->high_bytes_per_s - rate->bytes_per_s) * resource->span_s;
+
+	if (!resource->is_growing)
+		return 0;
+	return fmin((1 + MINOR_SHARE) * bytes,
+	            fmax(bytes, rate->bytes_per_s * span_s) + noise_bytes);
+}
+
 static bool departs(const struct report *report, const struct resource *resource)
 {
-	double bytes_per_s = resource->is_growing
-	                             ? (1 + MINOR_SHARE) *
-	                                       fmax(resource__explained_bytes_per_s(resource), 0)
-	                             : 0,
-	       most_bytes = -INFINITY;
+	double most_bytes = -INFINITY;
 
 	ptr_array_for_each (const struct sample, sample, report->history) {
 		double age_s = report->latest->at_s - sample->at_s;
 
 		if (age_s >= NEWEST_COMPARED_S && age_s <= OLDEST_COMPARED_S)
-			most_bytes = fmax(most_bytes,
-			                  level_of(sample, resource->gpu) + bytes_per_s * age_s);
+			most_bytes = fmax(most_bytes, level_of(sample, resource->gpu) +
+			                                      foretold_bytes(resource, age_s));
 	}
 	return level_of(report->latest, resource->gpu) > most_bytes + DEPARTURE_BYTES;
 }
@@ -62,4 +71,21 @@ double standing__update(struct standing *standing, const struct report *report,
 	if (answer != standing->answer || is_open(report, requests))
 		*standing = (struct standing){answer, report->latest->at_s};
 	return report->latest->at_s - standing->since_s;
+}
+
+bool standing__holders_explain(const struct report *report)
+{
+	double whole_per_s = 0, held_per_s = 0;
+
+	array_for_each (struct finding, finding, report->findings) {
+		const struct holder *holder = finding->held_by;
+
+		if (finding->kind == KIND_RETAINED || finding->kind == KIND_FILE_CACHE)
+			continue;
+		whole_per_s += finding->bytes_per_s;
+		if (finding->stack && holder && holder->items_per_s > 0 &&
+		    ALIKE_RATES * holder->bytes_per_s > finding->bytes_per_s)
+			held_per_s += finding->bytes_per_s;
+	}
+	return held_per_s > (1 - MINOR_SHARE) * whole_per_s;
 }

@@ -14,3 +14,5 @@ struct standing {
  */
 double standing__update(struct standing *standing, const struct report *report,
                         const GArray *requests);
+/* Whether the job grows, and nearly all that stays alive goes into containers that are followed. */
+bool standing__holders_explain(const struct report *report);

@@ -10,12 +10,18 @@
 /* Free heap can outgrow by far the leak that pins it, so it is no measure for that leak. */
 static bool is_major(const struct report *report, const struct finding *finding)
 {
-	double whole_per_s = 0;
+	double whole_per_s = 0, held_per_s = 0;
 
-	array_for_each (struct finding, other, report->findings)
-		if (other->gpu == finding->gpu && other->kind != KIND_FILE_CACHE &&
-		    (other->kind != KIND_RETAINED || finding->kind == KIND_RETAINED))
+	array_for_each (struct finding, other, report->findings) {
+		if (other->gpu != finding->gpu || other->kind == KIND_FILE_CACHE)
+			continue;
+		if (other->kind != KIND_RETAINED || finding->kind == KIND_RETAINED)
 			whole_per_s += other->bytes_per_s;
+		held_per_s += other->held_by ? other->bytes_per_s : 0;
+	}
+	/* It also moves by itself, so beside a held leak it must be most of the growth. */
+	if (finding->kind == KIND_RETAINED && held_per_s)
+		return finding->bytes_per_s > 2 * held_per_s;
 	return finding->bytes_per_s >= MAJOR_SHARE * whole_per_s ||
 	       finding == report__culprit(report, finding->gpu);
 }
@@ -93,7 +99,7 @@ static bool needs_inventory(const struct report *report, const struct process_sa
 }
 
 /* Returns a pid, or 0. */
-static int process_to_inventory(const struct report *report)
+static int process_to_inventory(const struct report *report, double foretold_from_s)
 {
 	const struct process_sample *stalest = NULL;
 
@@ -101,7 +107,8 @@ static int process_to_inventory(const struct report *report)
 		const struct process_sample *process =
 			sample__process_by_pid(report->latest, jump->pid);
 
-		if (process && !jump->was_searched && jump->at_s > report->latest->at_s - SETTLED_S)
+		if (process && !jump->was_searched &&
+		    jump->at_s > report->latest->at_s - SETTLED_S && jump->at_s <= foretold_from_s)
 			return jump->pid;
 	}
 	array_for_each (struct process_sample, process, report->latest->processes)
@@ -129,7 +136,8 @@ static int pid_to_walk(const struct report *report, const struct finding *findin
 	return pid;
 }
 
-bool walk_requests__of(const struct report *report, struct walk_request requests[WALK_REQUESTS])
+bool walk_requests__of(const struct report *report, double foretold_from_s,
+                       struct walk_request requests[WALK_REQUESTS])
 {
 	size_t count = 0;
 
@@ -142,7 +150,7 @@ bool walk_requests__of(const struct report *report, struct walk_request requests
 		requests[0] = request_ahead(report);
 	count += !count && requests[0].pid;
 	if (count < WALK_REQUESTS)
-		requests[count] = (struct walk_request){.pid = process_to_inventory(report),
-		                                        .is_inventory = true};
+		requests[count] = (struct walk_request){
+			.pid = process_to_inventory(report, foretold_from_s), .is_inventory = true};
 	return requests[0].pid;
 }

@@ -13,5 +13,9 @@ struct walk_request {
 	bool is_inventory;   /* it is to say who holds a jump, or the memory at a death to come */
 };
 
-/* The most needed comes first. Returns whether there is any. */
-bool walk_requests__of(const struct report *report, struct walk_request requests[WALK_REQUESTS]);
+/*
+ * The most needed comes first. Returns whether there is any. Jumps after foretold_from_s are steps
+ * of a leak whose holder is known.
+ */
+bool walk_requests__of(const struct report *report, double foretold_from_s,
+                       struct walk_request requests[WALK_REQUESTS]);

@@ -29,6 +29,7 @@ struct capture {
 	int64_t most_entries;
 	uint32_t expiries;
 	double sample_cpu_s, charged_cpu_s;
+	bool has_news; /* an event has come, and may be of a death that is in no sample yet */
 
 	struct failure failure;
 	double failure_due_s;
@@ -239,13 +240,17 @@ static void watch_peaks(const struct capture *capture)
 	}
 }
 
-struct capture_step capture__work(struct capture *capture, bool may_sample)
+static double rest_s(const struct capture *capture)
+{
+	return fmax(sampler__due_s(capture->sampler) - now_s(), TICK_S);
+}
+
+static struct capture_step work(struct capture *capture, bool may_sample)
 {
 	const struct renewal *renewal = renew(capture);
 	bool is_resting = process_tree__is_resting(capture->tree);
 	struct capture_step step = {.state = renewal ? TREE_RUNNING : TREE_LOST, .wait_s = TICK_S};
 
-	event_stream__take(capture->tracer.events, EVENTS_SLICE_S);
 	if (!renewal || renewal->is_paused)
 		return step;
 	recover_from_expiry(capture, renewal);
@@ -268,12 +273,23 @@ struct capture_step capture__work(struct capture *capture, bool may_sample)
 		step.wait_s = fmin(step.wait_s, walk_scheduler__work(capture->walks));
 	if (!may_sample)
 		return step;
+	capture->has_news = false;
 	step.sample = sample_if_due(capture);
 	step.state = process_tree__state(capture->tree);
 	step.wait_s = is_resting
-	                      ? fmax(sampler__due_s(capture->sampler) - now_s(), TICK_S)
+	                      ? rest_s(capture)
 	                      : CLAMP(sampler__due_s(capture->sampler) - now_s(), 0, step.wait_s);
 	return step;
+}
+
+struct capture_step capture__work(struct capture *capture, bool may_sample)
+{
+	capture->has_news |= event_stream__take(capture->tracer.events, EVENTS_SLICE_S);
+	/* At rest there is no probe to renew, and each word with the prober wakes two processes. */
+	if (process_tree__is_resting(capture->tree) && !capture->has_news &&
+	    now_s() < sampler__due_s(capture->sampler))
+		return (struct capture_step){.state = TREE_RUNNING, .wait_s = rest_s(capture)};
+	return work(capture, may_sample);
 }
 
 static void rest_or_wake(struct capture *capture, bool should_rest)
@@ -313,6 +329,11 @@ void capture__follow(struct capture *capture, const struct guidance *guidance)
 	                capture->sample_cpu_s);
 	rest_or_wake(capture, guidance->should_rest);
 	walk_scheduler__follow(capture->walks, guidance);
+}
+
+void capture__stir(struct capture *capture)
+{
+	sampler__stir(capture->sampler);
 }
 
 struct capture_step capture__finish(struct capture *capture)

@@ -47,10 +47,14 @@ static bool take_one(struct event_stream *stream)
 	return true;
 }
 
-void event_stream__take(struct event_stream *stream, double most_s)
+bool event_stream__take(struct event_stream *stream, double most_s)
 {
-	for (double deadline_s = now_s() + most_s; take_one(stream) && now_s() < deadline_s;)
+	double deadline_s = now_s() + most_s;
+	bool had_any = take_one(stream);
+
+	while (had_any && now_s() < deadline_s && take_one(stream))
 		;
+	return had_any;
 }
 
 void event_stream__catch_up(struct event_stream *stream, double most_s)

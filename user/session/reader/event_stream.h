@@ -17,7 +17,7 @@ struct event_handlers {
 struct event_stream *event_stream__new(int fd, struct event_handlers handlers);
 void event_stream__free(struct event_stream *stream);
 
-/* Takes the events that have come, for at most that long. */
-void event_stream__take(struct event_stream *stream, double most_s);
+/* Takes the events that have come, for at most that long. Returns whether there were any. */
+bool event_stream__take(struct event_stream *stream, double most_s);
 /* Also waits for those that the kernel still has. */
 void event_stream__catch_up(struct event_stream *stream, double most_s);

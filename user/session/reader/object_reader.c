@@ -9,8 +9,10 @@
 #define LEAST_WALK_BYTES (12 << 20)
 /* Of the room under a limit that memtrace shares with the job. */
 #define ROOM_PART 4
-/* In this time a job can fill about twice the least walk. */
-#define ROOM_PERIOD_S 0.01
+/* The room is read again before a job could fill it at this rate, and within these bounds. */
+#define FILL_BYTES_PER_S    (2400 * MIB)
+#define LEAST_ROOM_PERIOD_S 0.01
+#define MOST_ROOM_PERIOD_S  0.2
 
 static bool is_library(const char *file)
 {
@@ -48,9 +50,12 @@ size_t object_reader__allowance(void)
 bool object_reader__must_yield(size_t allowance_bytes)
 {
 	static double due_s;
+	int64_t spare_bytes;
 
 	if (now_s() < due_s)
 		return false;
-	due_s = now_s() + ROOM_PERIOD_S;
-	return room_bytes() < 2 * (int64_t)allowance_bytes;
+	spare_bytes = room_bytes() - 2 * (int64_t)allowance_bytes;
+	due_s = now_s() + CLAMP((double)spare_bytes / FILL_BYTES_PER_S, LEAST_ROOM_PERIOD_S,
+	                        MOST_ROOM_PERIOD_S);
+	return spare_bytes < 0;
 }

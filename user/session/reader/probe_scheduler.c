@@ -5,10 +5,14 @@
 #include "inspect/proc_counters.h"
 #include "session/reader/run_clock.h"
 
+/* Hot probes wake the reader by themselves. The prober wants to hear from it once a second. */
 #define WINDOW_TICK_S 0.01
-#define CALM_TICK_S   0.25
-#define SLOWED_SHARE  0.3
-#define SOON_S        3.0
+#define QUIET_TICK_S  0.2
+#define CALM_TICK_S   0.8
+/* A tick reads every process, so with each this many of them it waits once more. */
+#define PROCESSES_PER_TICK 16
+#define SLOWED_SHARE       0.3
+#define SOON_S             3.0
 /* Enough to empty a full ring of stacks, even under emulation. */
 #define CATCH_UP_S 5.0
 /* The gauge on PyTorch's GPU totals: its part of the earnings, and what one reading may cost. */
@@ -35,7 +39,7 @@ struct probe_scheduler {
 	struct window window;
 	struct bursts bursts, gpu_bursts;
 	struct lease pools[FAMILIES], gauge;
-	bool is_steady, is_urgent, is_hurried, wants_copies, saw_new_stack;
+	bool is_steady, is_urgent, is_hurried, wants_copies, saw_new_stack, holders_explain;
 	bool is_costly; /* the probes that are on need watching */
 	double stood_s;
 	enum need need;
@@ -83,6 +87,7 @@ void probe_scheduler__follow(struct probe_scheduler *scheduler, const struct gui
 	scheduler->wants_copies = false;
 	scheduler->is_steady = guidance->is_steady;
 	scheduler->stood_s = guidance->stood_s;
+	scheduler->holders_explain = guidance->holders_explain;
 	scheduler->need = NEED_NONE;
 	ptr_array_for_each (struct tracee, tracee, scheduler->tracees)
 		collector__want(tracee__collector(tracee), (bool[ACCOUNTS]){0});
@@ -272,6 +277,7 @@ static bool advance_window(struct probe_scheduler *scheduler, struct window_inpu
 	in->unix_s = clock_s(CLOCK_REALTIME);
 	in->need = scheduler->need;
 	in->stood_s = scheduler->stood_s;
+	in->holders_explain = scheduler->holders_explain;
 	in->allowance_s = governor__allowance_s(&scheduler->governor, scheduler->need);
 	in->bursts = bursts_to_await(scheduler, in->now);
 	in->wants_copies = scheduler->wants_copies;
@@ -331,11 +337,26 @@ void probe_scheduler__settle(struct probe_scheduler *scheduler)
 	settle(scheduler, &(struct window_inputs){.now = now_s()});
 }
 
+/* Any other window is for a trifle, and costs the job nothing while it waits. */
+static bool is_timed_closely(const struct probe_scheduler *scheduler)
+{
+	return scheduler->window.need > NEED_MINOR || scheduler->is_costly ||
+	       scheduler->tried_families & 1 << FAMILY_FAULT;
+}
+
 double probe_scheduler__tick_s(const struct probe_scheduler *scheduler, bool is_calm)
 {
-	if (probe_scheduler__has_window(scheduler))
-		return WINDOW_TICK_S;
-	return is_calm && !scheduler->is_costly ? CALM_TICK_S : TICK_S;
+	double tick_s = probe_scheduler__has_window(scheduler) && is_timed_closely(scheduler)
+	                        ? WINDOW_TICK_S
+	                        : TICK_S;
+	bool is_idle = !scheduler->is_costly && !probe_scheduler__has_window(scheduler);
+
+	if (is_idle && is_calm)
+		return CALM_TICK_S;
+	if (is_idle && !scheduler->is_hurried && scheduler->need <= NEED_REFRESH)
+		tick_s = QUIET_TICK_S;
+	return fmin(tick_s * ceil((double)scheduler->tracees->len / PROCESSES_PER_TICK),
+	            CALM_TICK_S);
 }
 
 bool probe_scheduler__tick(struct probe_scheduler *scheduler, bool is_hurried)

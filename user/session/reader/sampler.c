@@ -18,27 +18,38 @@
 /* The longest waits for a sample. From 5 s on, the analysis may see a gap. */
 #define MOST_PAUSE_S         4.0
 #define MOST_RESTING_PAUSE_S 20.0
+/* A job at rest is sampled so often until its first verdict, however many jobs there are. */
+#define FIRST_RESTING_PAUSE_S 2.5
 
-/* An answer that has stood so long is looked at less: its censuses at intervals that double. */
+/*
+ * An answer that has stood so long is looked at less: its censuses at intervals that double, up to
+ * what the analysis does not yet take for stale.
+ */
 #define CALM_S              8.0
-#define MOST_CENSUS_PAUSE_S 30.0
+#define MOST_CENSUS_PAUSE_S 45.0
 
 #define LOAD_PERIOD_S 1.0
-/* With fewer CPUs idle, the time that memtrace takes is missing from a job. */
+/*
+ * With fewer CPUs idle, the time that memtrace takes is missing from a job. That is counted of what
+ * the reader leaves of one CPU, or it would find itself in the way.
+ */
 #define SPARE_CPUS 0.4
 
 struct sampler {
 	struct process_tree *tree;
 	struct job_totals *totals;
-	double started_s, opened_s, hurried_s; /* it opens anew after a warm-up */
+	double started_s, hurried_s;
+	double woken_s;  /* at the start, and anew after a rest or a warm-up */
+	double opened_s; /* the same, or the end of a long first census */
 	bool is_near_limit;
+	bool is_explained; /* by holders */
 	double stood_s, report_period_s;
-	double slice_due_s, sample_due_s, census_due_s;
+	double slice_due_s, sample_due_s, census_due_s, still_until_s;
 	bool in_census, has_census;
 	double census_cpu_s;
 	const char *name; /* as it was last seen */
 	struct host_load load;
-	double idle_s, idle_read_s;
+	double idle_s, own_cpu_s, idle_read_s;
 };
 
 static void read_name(struct sampler *sampler)
@@ -52,7 +63,7 @@ static void read_name(struct sampler *sampler)
 static void measure_load(struct sampler *sampler)
 {
 	g_autofree char *uptime = NULL;
-	double now = now_s(), idle_s;
+	double now = now_s(), idle_s, own_cpu_s;
 
 	if (now < sampler->idle_read_s + LOAD_PERIOD_S)
 		return;
@@ -60,9 +71,12 @@ static void measure_load(struct sampler *sampler)
 	if (!uptime || !strchr(uptime, ' '))
 		return;
 	idle_s = g_ascii_strtod(strchr(uptime, ' '), NULL);
+	own_cpu_s = clock_s(CLOCK_PROCESS_CPUTIME_ID);
 	sampler->load.is_crowded =
 		sampler->idle_read_s &&
-		idle_s - sampler->idle_s < SPARE_CPUS * (now - sampler->idle_read_s);
+		idle_s - sampler->idle_s < SPARE_CPUS * (now - sampler->idle_read_s -
+	                                                 (own_cpu_s - sampler->own_cpu_s));
+	sampler->own_cpu_s = own_cpu_s;
 	sampler->idle_s = idle_s;
 	sampler->idle_read_s = now;
 }
@@ -74,6 +88,7 @@ struct sampler *sampler__new(struct process_tree *tree, struct job_totals *total
 	*sampler = (struct sampler){.tree = tree,
 	                            .totals = totals,
 	                            .started_s = started_s,
+	                            .woken_s = now_s(),
 	                            .opened_s = now_s(),
 	                            .name = "",
 	                            .load = {1, 1, false}};
@@ -86,9 +101,11 @@ void sampler__free(struct sampler *sampler)
 	g_free(sampler);
 }
 
+/* A long first census prolongs the opening, but not beyond the answer. */
 static bool is_young(const struct sampler *sampler, double age_s)
 {
-	return now_s() < sampler->opened_s + age_s || sampler->is_near_limit;
+	return now_s() < (sampler->is_explained ? sampler->woken_s : sampler->opened_s) + age_s ||
+	       sampler->is_near_limit;
 }
 
 bool sampler__is_hurried(const struct sampler *sampler)
@@ -119,15 +136,20 @@ static void hurry(struct sampler *sampler)
 
 void sampler__open(struct sampler *sampler)
 {
-	sampler->opened_s = now_s();
-	sampler->sample_due_s = sampler->census_due_s = 0;
+	sampler->woken_s = sampler->opened_s = now_s();
+	sampler->sample_due_s = sampler->census_due_s = sampler->still_until_s = 0;
 	sampler->has_census = false;
 	job_totals__hurry(sampler->totals);
 }
 
 void sampler__make_due(struct sampler *sampler)
 {
-	sampler->sample_due_s = 0;
+	sampler->sample_due_s = sampler->still_until_s = 0;
+}
+
+void sampler__stir(struct sampler *sampler)
+{
+	sampler->still_until_s = 0;
 }
 
 bool sampler__is_in_census(const struct sampler *sampler)
@@ -156,13 +178,16 @@ static struct cpu_limits cpu_limits_of(const struct sampler *sampler)
 void sampler__follow(struct sampler *sampler, const struct guidance *guidance, bool is_urgent,
                      double cpu_s)
 {
-	double most_pause_s =
-		process_tree__is_resting(sampler->tree) ? MOST_RESTING_PAUSE_S : MOST_PAUSE_S;
+	bool is_resting = process_tree__is_resting(sampler->tree);
+	double most_pause_s = !is_resting               ? MOST_PAUSE_S
+	                      : guidance->lacks_samples ? FIRST_RESTING_PAUSE_S
+	                                                : MOST_RESTING_PAUSE_S;
 
+	sampler->still_until_s = is_resting ? now_s() + guidance->still_s : 0;
 	sampler->load.jobs = guidance->jobs;
 	sampler->load.awake_jobs = guidance->awake_jobs;
 	if (guidance->has_warmed_up)
-		sampler->opened_s = now_s();
+		sampler->woken_s = sampler->opened_s = now_s();
 	/* The next census was put off at the pace of a job that had time. */
 	if (is_urgent && !sampler->is_near_limit)
 		sampler->census_due_s = 0;
@@ -174,6 +199,7 @@ void sampler__follow(struct sampler *sampler, const struct guidance *guidance, b
 			sampler->hurried_s = now_s();
 	}
 	sampler->stood_s = guidance->stood_s;
+	sampler->is_explained = guidance->holders_explain && guidance->stood_s;
 	sampler->report_period_s = guidance->report_period_s;
 	if (guidance->needs_samples)
 		hurry(sampler);
@@ -229,14 +255,15 @@ static bool continue_census(struct sampler *sampler)
 	return is_done;
 }
 
-/* While it is calm, the pauses grow, but leave none of a trend's blocks without a census. */
+/* However dear a census is, the pauses of a calm job at most double. */
 static double census_pause_s(const struct sampler *sampler)
 {
 	double pause_s = sampler->census_cpu_s * (1 / cpu_limits_of(sampler).census - 1),
-	       calm_s = fmin(sampler->stood_s, (now_s() - sampler->started_s) / 4);
+	       age_s = now_s() - sampler->started_s;
 
-	return sampler__is_calm(sampler) ? fmin(fmax(pause_s, calm_s), MOST_CENSUS_PAUSE_S)
-	                                 : pause_s;
+	return sampler__is_calm(sampler)
+	               ? fmin(fmax(pause_s, sampler->stood_s), fmin(age_s, MOST_CENSUS_PAUSE_S))
+	               : pause_s;
 }
 
 static struct sample *work(struct sampler *sampler)
@@ -278,5 +305,6 @@ struct sample *sampler__work(struct sampler *sampler)
 
 double sampler__due_s(const struct sampler *sampler)
 {
-	return sampler->in_census ? sampler->slice_due_s : sampler->sample_due_s;
+	return sampler->in_census ? sampler->slice_due_s
+	                          : fmax(sampler->sample_due_s, sampler->still_until_s);
 }

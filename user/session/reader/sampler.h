@@ -29,5 +29,7 @@ bool sampler__is_crowded(const struct sampler *sampler);
 void sampler__follow(struct sampler *sampler, const struct guidance *guidance, bool is_urgent,
                      double cpu_s);
 void sampler__make_due(struct sampler *sampler);
+/* Ends the pause that the last guidance has allowed. */
+void sampler__stir(struct sampler *sampler);
 /* Starts over as at the attach. */
 void sampler__open(struct sampler *sampler);

@@ -35,7 +35,7 @@ struct tracee {
 	bool is_death_taken;
 	struct rank_clues rank;
 	uint32_t layout; /* for which the probes were last placed */
-	double layout_due_s;
+	double layout_due_s, found_s, environment_due_s;
 
 	GPtrArray *memory_copies; /* for the stack that is about to come */
 	GArray *survivors;
@@ -99,6 +99,7 @@ struct tracee *tracee__new(struct tracer *tracer, const struct process *process)
 		return NULL;
 	tracee = g_new0(struct tracee, 1);
 	tracee->tracer = tracer;
+	tracee->found_s = now_s();
 	tracee->rank = NO_RANK_CLUES;
 	tracee->process = process;
 	tracee->probes = probes;
@@ -234,13 +235,20 @@ static void refresh(struct tracee *tracee)
 {
 	uint32_t layout = probes__state(tracee->probes)->layout;
 
-	if (layout != tracee->layout)
+	if (layout != tracee->layout) {
 		resolver__refresh(tracee->resolver);
+		tracee->environment_due_s = 0;
+	}
 	tracee->layout = layout;
 	address_space__refresh(&tracee->space);
 	place_probes(tracee);
 	collector__apply(tracee->collector);
+	if (now_s() < tracee->environment_due_s)
+		return;
 	read_environment(tracee, tracee->space.maps);
+	/* A notebook may choose its GPU at any time. A worker's variables are set early on. */
+	if (tracee->process->pid != tracee->tracer->pid && tracee->rank.local < 0)
+		tracee->environment_due_s = 2 * now_s() - tracee->found_s;
 }
 
 void tracee__follow_loader(struct tracee *tracee)
