@@ -2,6 +2,7 @@
 #include "job_model.h"
 
 #include "record/codec.h"
+#include "session/standing.h"
 #include "session/walk_requests.h"
 
 #define LEAK_PER_S 1e6
@@ -172,7 +173,34 @@ TEST(a_recording_keeps_holders_and_their_links)
 	sample__free(sample);
 }
 
-RUN_TESTS(CASE(addresses_outweigh_a_closer_rate),
+static bool explains_workers(int workers, double held_per_s)
+{
+	g_autofree struct stack *stack = new_stack(1);
+	struct job_model model = {LEAK_PER_S, .stacks = {stack}, .seen_per_s = {LEAK_PER_S}};
+	struct holder holder = growing("kept", held_per_s, 1);
+	struct report *report;
+	bool explains;
+
+	holder.items_per_s = 2;
+	report__free(analyse_workers(workers, &model, 30));
+	g_array_append_val(sample__root(history__latest(history))->growing, holder);
+	report = analysis__run(history);
+	assert_non_null(finding_at(report, 0)->held_by);
+	explains = standing__holders_explain(report);
+	report__free(report);
+	return explains;
+}
+
+TEST(the_holder_of_one_worker_explains_the_same_leak_in_all)
+{
+	for (int workers = 1; workers <= 64; workers *= 8) {
+		assert_true(explains_workers(workers, LEAK_PER_S));
+		assert_false(explains_workers(workers, LEAK_PER_S / 3));
+	}
+}
+
+RUN_TESTS(CASE(the_holder_of_one_worker_explains_the_same_leak_in_all),
+          CASE(addresses_outweigh_a_closer_rate),
           CASE(a_rate_alone_names_a_holder_only_without_doubt),
           CASE(growth_without_a_line_gets_more_than_a_first_walk),
           CASE(only_a_finding_without_a_stack_takes_its_id_from_its_holder),

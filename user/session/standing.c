@@ -83,8 +83,10 @@ bool standing__holders_explain(const struct report *report)
 		if (finding->kind == KIND_RETAINED || finding->kind == KIND_FILE_CACHE)
 			continue;
 		whole_per_s += finding->bytes_per_s;
+		/* A holder is in one process, and stands for those of the others. */
 		if (finding->stack && holder && holder->items_per_s > 0 &&
-		    ALIKE_RATES * holder->bytes_per_s > finding->bytes_per_s)
+		    ALIKE_RATES * holder->bytes_per_s >
+		            g_array_index(finding->parts, struct part, 0).bytes_per_s)
 			held_per_s += finding->bytes_per_s;
 	}
 	return held_per_s > (1 - MINOR_SHARE) * whole_per_s;
