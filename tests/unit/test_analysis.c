@@ -391,6 +391,37 @@ TEST(leaks_too_small_to_count_alone_count_together)
 	report__free(all);
 }
 
+/*
+ * The first census reaches one worker in each sample, and counts up to where its heap ended at the
+ * start. The later ones take two samples.
+ */
+TEST(a_census_that_takes_many_samples_does_not_bend_the_rate)
+{
+	g_autofree struct stack *a = new_stack(1);
+	struct job_model model = {1e5, .stacks = {a}, .seen_per_s = {1e5}};
+
+	for (size_t workers = 2; workers <= 20; workers += 6) {
+		struct report *report;
+
+		report__free(analyse_workers((int)workers, &model, 30));
+		for (size_t i = 0; i < history->len; i++) {
+			const struct sample *sample = history->pdata[i];
+			size_t turns = i < workers ? workers : 2;
+
+			array_for_each (struct process_sample, process, sample->processes) {
+				if (process->generation % turns != i % turns)
+					g_clear_pointer(&process->heap, g_free);
+				else if (i < workers)
+					process->heap->used_bytes[CLASS] = 0;
+			}
+		}
+		report = analysis__run(history);
+		assert_int_equal(report->findings->len, 1);
+		assert_near(finding_at(report, 0)->bytes_per_s, 1e5 * (double)workers, 0.02);
+		report__free(report);
+	}
+}
+
 TEST(a_block_that_is_there_twice_at_the_end_has_gained_only_once)
 {
 	g_autofree struct stack *a = new_stack(1);
@@ -449,5 +480,6 @@ RUN_TESTS(CASE(findings_and_the_remainder_add_up_to_the_growth),
           CASE(free_chunks_keep_their_rate_beside_any_leak),
           CASE(eight_workers_retain_eight_times_as_much),
           CASE(leaks_too_small_to_count_alone_count_together),
+          CASE(a_census_that_takes_many_samples_does_not_bend_the_rate),
           CASE(a_block_that_is_there_twice_at_the_end_has_gained_only_once),
           CASE(memory_that_moves_to_a_neighbouring_size_is_not_growth))

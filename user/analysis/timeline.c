@@ -260,32 +260,60 @@ GArray *timeline__of_process(const struct timeline *timeline, size_t index,
 	return unless_stale(timeline, points);
 }
 
+/*
+ * Adds what a process has gained to the points of the samples in which it lives. Between two of its
+ * readings it is taken to change evenly. Returns the sample of its second reading, or SIZE_MAX.
+ */
+static size_t add_gains(const struct timeline *timeline, const struct process_history *process,
+                        const struct quantity *quantity, struct point *points, bool *is_read)
+{
+	size_t end = process->first + process->samples->len, last = SIZE_MAX, second = SIZE_MAX;
+	double first_bytes = NAN, gained_bytes = 0;
+
+	for (size_t i = process->first; i < end; i++) {
+		double bytes = read_quantity(timeline, process->samples->pdata[i - process->first],
+		                             quantity);
+
+		if (!isnan(bytes) && last == SIZE_MAX) {
+			first_bytes = bytes;
+		} else if (!isnan(bytes)) {
+			double step_bytes = bytes - first_bytes - gained_bytes,
+			       step_s = points[i].at_s - points[last].at_s;
+
+			for (size_t j = last + 1; j < i && step_s > 0; j++)
+				points[j].bytes +=
+					step_bytes * (points[j].at_s - points[last].at_s) / step_s;
+			gained_bytes = bytes - first_bytes;
+			second = MIN(second, i);
+		}
+		last = isnan(bytes) ? last : i;
+		is_read[i] |= !isnan(bytes);
+		points[i].bytes += gained_bytes;
+	}
+	return second;
+}
+
 GArray *timeline__sum(const struct timeline *timeline, const struct quantity *quantity)
 {
 	GArray *series = g_array_set_size(array_of(struct point), timeline->count);
 	g_autofree bool *is_read = g_new0(bool, timeline->count);
 	struct point *points = (struct point *)series->data;
-	size_t count = 0;
+	size_t count = 0, second = SIZE_MAX;
 
-	array_for_each (struct process_history, process, timeline->processes) {
-		double first_bytes = NAN, gained_bytes = 0;
-
-		for (size_t i = 0; i < process->samples->len; i++) {
-			double bytes =
-				read_quantity(timeline, process->samples->pdata[i], quantity);
-
-			if (!isnan(bytes)) {
-				first_bytes = isnan(first_bytes) ? bytes : first_bytes;
-				gained_bytes = bytes - first_bytes;
-				is_read[process->first + i] = true;
-			}
-			points[process->first + i].bytes += gained_bytes;
-		}
-	}
 	for (size_t i = 0; i < timeline->count; i++)
+		points[i].at_s = timeline->samples[i]->at_s;
+	array_for_each (struct process_history, process, timeline->processes) {
+		size_t own_second = add_gains(timeline, process, quantity, points, is_read);
+
+		second = MIN(second, own_second);
+	}
+	for (size_t i = 0; i < timeline->count; i++) {
+		/* A first census that has taken several samples belongs to no one time. */
+		if (i == second && count > 1)
+			count = 0;
 		if (is_read[i])
-			points[count++] =
-				(struct point){timeline->samples[i]->at_s, points[i].bytes};
+			points[count++] = points[i];
+	}
 	return unless_stale(timeline, g_array_set_size(series, count));
 }
 
