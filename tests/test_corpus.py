@@ -56,3 +56,11 @@ def test_each_report_on_the_way_is_that_of_its_stretch(unpacked):
 def test_several_reports_do_not_fit_one_page(unpacked):
     result = run_memtrace("report", unpacked("worker_leak.1"), "--format=html", "--every=5")
     assert (result.returncode, result.stdout) == (2, "")
+
+
+def test_a_slow_census_of_80_workers_invents_no_growth():
+    run = corpus.replay(str(MEMTRACE), "forked_workers.80")
+    findings = [finding for report in run.reports for finding in report["findings"]]
+    assert {finding["kind"] for finding in findings} == {"live"}
+    assert max(finding["bytes_per_s"] for finding in findings) < 1.2 * run.leak_bytes_per_s
+    assert {finding["site"]["line"] for finding in findings if finding["site"]} == {16}

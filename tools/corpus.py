@@ -110,7 +110,8 @@ def check_report(workload: score.Workload, report: Json, has_grown: bool) -> Non
 
 
 def judge(name: str, run: score.Run) -> str:
-    workload = score.Workload(ROOT / f"tests/workloads/{name.partition('.')[0]}.py")
+    (path,) = ROOT.glob(f"tests/*/{name.partition('.')[0]}.py")
+    workload = score.Workload(path)
     has_grown = name.endswith(STACKLESS)
     is_long = run.arrivals_s[-1] > LONG_S
     if is_long:

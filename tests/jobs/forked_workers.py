@@ -6,6 +6,7 @@ import time
 
 import torch
 
+EXPECT = {"kind": ["live"]}
 torch.set_num_threads(1)
 if all(os.fork() for _ in range(int(sys.argv[1]) - 1)):
     print("READY", flush=True)

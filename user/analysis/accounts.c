@@ -410,6 +410,16 @@ static bool may_be_higher_peaks(const struct builder *builder)
 	               GROWTH_NOISES * trend__deepest_fall_bytes(free_chunks);
 }
 
+/* Until the census can show a rise, growing blocks would pass for free chunks or for mappings. */
+static bool is_waiting_for_census(const struct builder *builder)
+{
+	g_autoptr(GArray) heap =
+		timeline__sum(builder->timeline, &(struct quantity){.account = ACCOUNT_HEAP});
+
+	return heap->len && !builder->urgency->has_run_out &&
+	       !trend__can_suspect(heap, builder->urgency->is_near_limit);
+}
+
 static void clear_leaf(void *leaf)
 {
 	g_free(((struct leaf *)leaf)->process_per_s);
@@ -433,7 +443,7 @@ struct account_tree accounts__measure(const struct timeline *timeline, int gpu,
 	if (gpu < 0) {
 		add_piles(&builder);
 		/* A remainder explains a rise of the total, and without one it is only noise. */
-		if (trend__may_rise(&builder.tree.total)) {
+		if (trend__may_rise(&builder.tree.total) && !is_waiting_for_census(&builder)) {
 			add_remainder(&builder, KIND_RETAINED, ACCOUNT_HEAP);
 			add_remainder(&builder, KIND_RETAINED, ACCOUNT_FOREIGN_HEAP);
 			add_remainder(&builder, KIND_LIVE, ACCOUNT_ANONYMOUS);

@@ -260,14 +260,22 @@ GArray *timeline__of_process(const struct timeline *timeline, size_t index,
 	return unless_stale(timeline, points);
 }
 
+/* Which of a process's readings one is. */
+enum {
+	TURN_FIRST = 1 << 0,
+	TURN_SECOND = 1 << 1,
+	TURN_LATER = 1 << 2
+};
+
 /*
  * Adds what a process has gained to the points of the samples in which it lives. Between two of its
- * readings it is taken to change evenly. Returns the sample of its second reading, or SIZE_MAX.
+ * readings it is taken to change evenly. Marks the turn of each reading at its sample.
  */
-static size_t add_gains(const struct timeline *timeline, const struct process_history *process,
-                        const struct quantity *quantity, struct point *points, bool *is_read)
+static void add_gains(const struct timeline *timeline, const struct process_history *process,
+                      const struct quantity *quantity, struct point *points, unsigned int *turns)
 {
-	size_t end = process->first + process->samples->len, last = SIZE_MAX, second = SIZE_MAX;
+	size_t end = process->first + process->samples->len, last = SIZE_MAX;
+	unsigned int turn = TURN_FIRST;
 	double first_bytes = NAN, gained_bytes = 0;
 
 	for (size_t i = process->first; i < end; i++) {
@@ -284,36 +292,47 @@ static size_t add_gains(const struct timeline *timeline, const struct process_hi
 				points[j].bytes +=
 					step_bytes * (points[j].at_s - points[last].at_s) / step_s;
 			gained_bytes = bytes - first_bytes;
-			second = MIN(second, i);
 		}
-		last = isnan(bytes) ? last : i;
-		is_read[i] |= !isnan(bytes);
+		if (!isnan(bytes)) {
+			last = i;
+			turns[i] |= turn;
+			turn = turn == TURN_FIRST ? TURN_SECOND : TURN_LATER;
+		}
 		points[i].bytes += gained_bytes;
 	}
-	return second;
+}
+
+/*
+ * A first census that has taken several samples belongs to no one time. The sum then starts once
+ * the second census has replaced its readings.
+ */
+static size_t start_of_sum(const unsigned int *turns, size_t count)
+{
+	size_t first_samples = 0, start = 0;
+	bool has_second = false;
+
+	for (size_t i = 0; i < count && !(turns[i] & TURN_LATER); i++) {
+		has_second |= turns[i] & TURN_SECOND;
+		first_samples += turns[i] && !has_second;
+		start = turns[i] & (has_second ? TURN_SECOND : TURN_FIRST) ? i : start;
+	}
+	return first_samples > 1 ? start : 0;
 }
 
 GArray *timeline__sum(const struct timeline *timeline, const struct quantity *quantity)
 {
 	GArray *series = g_array_set_size(array_of(struct point), timeline->count);
-	g_autofree bool *is_read = g_new0(bool, timeline->count);
+	g_autofree unsigned int *turns = g_new0(unsigned int, timeline->count);
 	struct point *points = (struct point *)series->data;
-	size_t count = 0, second = SIZE_MAX;
+	size_t count = 0;
 
 	for (size_t i = 0; i < timeline->count; i++)
 		points[i].at_s = timeline->samples[i]->at_s;
-	array_for_each (struct process_history, process, timeline->processes) {
-		size_t own_second = add_gains(timeline, process, quantity, points, is_read);
-
-		second = MIN(second, own_second);
-	}
-	for (size_t i = 0; i < timeline->count; i++) {
-		/* A first census that has taken several samples belongs to no one time. */
-		if (i == second && count > 1)
-			count = 0;
-		if (is_read[i])
+	array_for_each (struct process_history, process, timeline->processes)
+		add_gains(timeline, process, quantity, points, turns);
+	for (size_t i = start_of_sum(turns, timeline->count); i < timeline->count; i++)
+		if (turns[i])
 			points[count++] = points[i];
-	}
 	return unless_stale(timeline, g_array_set_size(series, count));
 }
 

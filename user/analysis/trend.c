@@ -247,6 +247,12 @@ static bool has_enough_points(const struct horizon *horizon, const struct trend_
 	return horizon->point_count >= (opts->is_hurried ? FEWEST_FLOORS : LEAST_POINTS);
 }
 
+/* With few points in all, a rise can be suspected, but not be sure. */
+bool trend__can_suspect(const GArray *points, bool is_hurried)
+{
+	return is_hurried ? points->len >= FEWEST_FLOORS : points->len > FEWEST_FLOORS;
+}
+
 /* Longest first. Returns how many have enough points. */
 static size_t measure_all(const GArray *series, const struct trend_opts *opts,
                           struct horizon horizons[MOST_HORIZONS])
@@ -257,9 +263,8 @@ static size_t measure_all(const GArray *series, const struct trend_opts *opts,
 
 	do {
 		horizons[count] = measure(series, span_s, opts->resolution_bytes, &fall_bytes);
-		/* With few points in all, a rise can be suspected, but not be sure. */
 		if (count ? !has_enough_points(&horizons[count], opts)
-		          : series->len <= FEWEST_FLOORS && !has_enough_points(horizons, opts))
+		          : !trend__can_suspect(series, opts->is_hurried))
 			break;
 		span_s /= M_SQRT2;
 	} while (++count < MOST_HORIZONS && span_s >= shortest_s);

@@ -39,6 +39,8 @@ static inline bool trend__may_rise(const struct trend *trend)
 
 /* The current trend, over the horizon that says the most. */
 struct trend trend__estimate(const GArray *points, const struct trend_opts *opts);
+/* Whether there are enough points for an estimate to find a rise. */
+bool trend__can_suspect(const GArray *points, bool is_hurried);
 /* The slope and interval over the last span_s, whatever the shape. */
 struct trend trend__over(const GArray *points, double span_s, double resolution_bytes);
 /* From any point to a later one. */
