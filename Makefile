@@ -172,7 +172,7 @@ endif
 # The unit tests and the corpus, without root.
 test-quick:
 	test -x $(VENV)/pytest || tools/setup test
-	$(MAKE) -j$$(nproc) all $(UNIT)
+	$(MAKE) -j$$(nproc) all $(UNIT) $(BUILD)/tests/programs/allocator_job
 	MEMTRACE_BUILD=$(abspath $(BUILD)) $(VENV)/python -B -m pytest -q -n 2 --dist worksteal \
 		tests/test_units.py tests/test_corpus.py
 
