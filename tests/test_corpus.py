@@ -64,3 +64,5 @@ def test_a_slow_census_of_80_workers_invents_no_growth():
     assert {finding["kind"] for finding in findings} == {"live"}
     assert max(finding["bytes_per_s"] for finding in findings) < 1.2 * run.leak_bytes_per_s
     assert {finding["site"]["line"] for finding in findings if finding["site"]} == {16}
+    gained_bytes = run.leak_bytes_per_s * run.reports[-1]["elapsed_s"]
+    assert findings[-1]["bytes"] == pytest.approx(gained_bytes, rel=0.15)

@@ -122,6 +122,12 @@ static double *slopes_by_process(const struct builder *builder, const struct qua
 	return slopes;
 }
 
+/* A sum over the processes holds their gains, and may start after the first of them. */
+static double earlier_gain_bytes(const GArray *sum)
+{
+	return sum->len ? fmax(g_array_index(sum, struct point, 0).bytes, 0) : 0;
+}
+
 static void add_leaf(struct builder *builder, struct leaf leaf, const GArray *series,
                      bool is_common)
 {
@@ -152,6 +158,7 @@ static void add_if_rising(struct builder *builder, const struct leaf_spec *spec,
 	                             ? estimate_resident(builder, series)
 	                             : estimate(builder, series, spec->resolution_bytes);
 
+	trend.gained_bytes += spec->is_common ? 0 : earlier_gain_bytes(series);
 	if (is_suspected(&trend))
 		add_leaf(builder,
 		         (struct leaf){spec->kind, spec->evidence, *quantity, trend,
@@ -170,6 +177,7 @@ static bool add_class(struct builder *builder, uint32_t size_class)
 	/* Whether it is fast enough to matter is asked of the band's classes together. */
 	opts.least_bytes_per_s = 0;
 	leaf.trend = trend__estimate(series, &opts);
+	leaf.trend.gained_bytes += earlier_gain_bytes(series);
 	if (is_suspected(&leaf.trend)) {
 		add_leaf(builder, leaf, series, false);
 		return true;
@@ -320,6 +328,7 @@ static void add_remainder(struct builder *builder, enum kind kind, uint32_t acco
 	g_autofree double *slopes = slopes_by_process(builder, &leaf.quantity, whole.span_s);
 
 	leaf.trend = whole;
+	leaf.trend.gained_bytes += earlier_gain_bytes(series);
 	array_for_each (struct leaf, inner, builder->tree.leaves) {
 		if (!is_within(inner, account))
 			continue;
