@@ -309,7 +309,7 @@ static void obey(struct supervisor *supervisor, const struct message *message,
 		struct fate fate;
 		double cpu_s;
 		struct supervisor_weights weights;
-	} reply = {.fate = {0}};
+	} reply = {.weights = {.took_s = 0}}; /* the largest, since all of it is sent */
 	int result = 0;
 
 	if (message->kind == ORDER_START)
