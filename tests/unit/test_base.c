@@ -1,5 +1,7 @@
-/* Sizes and times as people type them, and the target's text. */
+/* Sizes and times as people type them, the target's text, and waits. */
 #include "unit.h"
+
+#include <sys/timerfd.h>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -86,6 +88,32 @@ TEST(any_bytes_become_printable)
 	}
 }
 
-RUN_TESTS(CASE(durations_are_read_as_typed), CASE(a_duration_that_is_shown_can_be_typed),
+TEST(a_value_that_changes_stays_within_its_bounds)
+{
+	double left_s = 1;
+
+	/* Like the time to a deadline, it is less at each look. */
+	assert_near(CLAMP(left_s -= 0.5, 0, 10), 0.5, 0);
+	assert_near(MAX(left_s -= 0.25, 0), 0.25, 0);
+	assert_near(MIN(left_s += 0.5, 1), 0.75, 0);
+}
+
+TEST(a_wait_that_is_overdue_does_not_block)
+{
+	auto_close int timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	struct pollfd timer = {.fd = timer_fd, .events = POLLIN};
+	const double waits_s[] = {0, -1e-4, -1e-3, -5, -1e300, -INFINITY, NAN};
+
+	/* The timer ends a wait that would be endless. */
+	timerfd_settime(timer_fd, 0, &(struct itimerspec){.it_value.tv_sec = 30}, NULL);
+	for (size_t i = 0; i < G_N_ELEMENTS(waits_s); i++)
+		assert_int_equal(poll_for(&timer, 1, waits_s[i]), 0);
+	timerfd_settime(timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = 1000000}, NULL);
+	assert_int_equal(poll_for(&timer, 1, INFINITY), 1);
+}
+
+RUN_TESTS(CASE(a_value_that_changes_stays_within_its_bounds),
+          CASE(a_wait_that_is_overdue_does_not_block), CASE(durations_are_read_as_typed),
+          CASE(a_duration_that_is_shown_can_be_typed),
           CASE(no_text_gives_a_negative_or_endless_duration), CASE(sizes_have_three_digits),
           CASE(rates_are_read_as_typed), CASE(any_bytes_become_printable))

@@ -289,7 +289,7 @@ static void wait_for_news(struct agent *agent, double wait_s)
 		due_s[i] = now_s() + own_s;
 		wait_s = fmin(wait_s, own_s);
 	}
-	poll(fds, 2 + JOB_FDS * count, (int)ceil(1000 * fmax(wait_s, 0)));
+	poll_for(fds, 2 + JOB_FDS * count, wait_s);
 	for (size_t i = count; i--;)
 		if (fds[2 + JOB_FDS * i].revents || fds[3 + JOB_FDS * i].revents ||
 		    now_s() >= due_s[i] || agent->stop_due_s)

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 #include <glib.h>
+#include <math.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
@@ -25,6 +27,30 @@
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define array_of(type) g_array_new(false, true, sizeof(type))
+
+/*
+ * GLib's own evaluate an argument again after they have tested it. If that is the clock or the
+ * target's memory, the result can be out of bounds.
+ */
+#undef MIN
+#undef MAX
+#undef CLAMP
+#define MIN(a, b)                                                                                  \
+	({                                                                                         \
+		__typeof__((a) + (b)) min_a = (a), min_b = (b);                                    \
+		min_a < min_b ? min_a : min_b;                                                     \
+	})
+#define MAX(a, b)                                                                                  \
+	({                                                                                         \
+		__typeof__((a) + (b)) max_a = (a), max_b = (b);                                    \
+		max_a > max_b ? max_a : max_b;                                                     \
+	})
+#define CLAMP(x, low, high)                                                                        \
+	({                                                                                         \
+		__typeof__((x) + (low) + (high)) clamp_x = (x), clamp_low = (low),                 \
+						 clamp_high = (high);                              \
+		clamp_x > clamp_high ? clamp_high : clamp_x < clamp_low ? clamp_low : clamp_x;     \
+	})
 
 /* -1, 0 or 1, as qsort() wants it. */
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -59,4 +85,10 @@ static inline double clock_s(clockid_t clock)
 static inline double now_s(void)
 {
 	return clock_s(CLOCK_MONOTONIC);
+}
+
+/* As poll(), but a time that has passed means no wait, and not an endless one. It may end early. */
+static inline int poll_for(struct pollfd *fds, size_t count, double wait_s)
+{
+	return poll(fds, count, (int)ceil(1000 * fmin(fmax(wait_s, 0), 3600)));
 }

@@ -77,7 +77,7 @@ static bool await_news(struct session *session, double most_s)
 	struct pollfd fds[1 + JOB_FDS] = {{.fd = session->signal_fd, .events = POLLIN}};
 	double wait_s = fmin(job__prepare_poll(session->job, fds + 1), most_s);
 
-	poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * CLAMP(wait_s, 0, 60)));
+	poll_for(fds, G_N_ELEMENTS(fds), fmin(wait_s, 60));
 	job__work(session->job);
 	return fds[0].revents && take_signal(session);
 }

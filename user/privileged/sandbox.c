@@ -1,7 +1,6 @@
 #include "privileged/sandbox.h"
 
 #include <fcntl.h>
-#include <math.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -135,8 +134,8 @@ static const struct message *await_reply(struct channel *channel, double most_s)
 
 	while (!(message = channel__receive(channel, false)) && errno == EAGAIN &&
 	       now_s() < deadline_s)
-		poll(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1,
-		     (int)ceil(1000 * fmin(deadline_s - now_s() + 1e-3, 60)));
+		poll_for(&(struct pollfd){.fd = channel->fd, .events = POLLIN}, 1,
+		         deadline_s - now_s());
 	return message;
 }
 

@@ -1,6 +1,5 @@
 #include "session/reader/event_stream.h"
 
-#include <math.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -67,7 +66,7 @@ void event_stream__catch_up(struct event_stream *stream, double most_s)
 			continue;
 		if (errno != EAGAIN)
 			return;
-		poll(&(struct pollfd){.fd = stream->channel.fd, .events = POLLIN}, 1,
-		     (int)ceil(1000 * fmax(deadline_s - now_s(), 0)));
+		poll_for(&(struct pollfd){.fd = stream->channel.fd, .events = POLLIN}, 1,
+		         deadline_s - now_s());
 	}
 }

@@ -1,6 +1,5 @@
 #include "session/reader/reader.h"
 
-#include <math.h>
 #include <poll.h>
 #include <string.h>
 
@@ -79,7 +78,7 @@ static bool trace(struct reader *reader, int events_fd)
 		show_life(reader);
 		if (step.state != TREE_RUNNING)
 			return step.state == TREE_ENDED;
-		poll(fds, G_N_ELEMENTS(fds), (int)ceil(1000 * step.wait_s));
+		poll_for(fds, G_N_ELEMENTS(fds), step.wait_s);
 		if (fds[1].revents & POLLHUP || (fds[0].revents && !hear_front(reader)))
 			return false;
 	}
