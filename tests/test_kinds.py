@@ -4,7 +4,9 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 
+import psutil
 import pytest
 from harness import BUILD, JOBS, PROGRAMS, ROOT, host_of, marked_line, summary
 from truth import Bounded, Leak
@@ -22,7 +24,15 @@ def leak_at(*marks):
     return Leak(tuple(marked_line(JOB, mark) for mark in marks))
 
 
+def resident_growth(target):
+    """Return a function that gives the rate at which the target has really grown since now."""
+    process = psutil.Process(target.pid)
+    began_s, began_bytes = time.monotonic(), process.memory_info().rss
+    return lambda: (process.memory_info().rss - began_bytes) / (time.monotonic() - began_s)
+
+
 def check_top(tracer, mark, kind, space, bytes_per_s=None):
+    """The rate is a number, or a function that measures it."""
     settled_s = (25 if mark == "replaced_block" else 15) if bytes_per_s else 0
     report = tracer.until(
         lambda r: blames(r, mark) and not r["waiting_for"] and r["observed_s"] >= settled_s
@@ -32,7 +42,8 @@ def check_top(tracer, mark, kind, space, bytes_per_s=None):
     assert (report["verdict"], top["kind"], top["space"]) == ("growing", kind, space)
     assert top["whole_stack_share"] >= 0.99
     if bytes_per_s:
-        assert top["bytes_per_s"] == pytest.approx(bytes_per_s, rel=0.3), summary(report)
+        truth = bytes_per_s() if callable(bytes_per_s) else bytes_per_s
+        assert top["bytes_per_s"] == pytest.approx(truth, rel=0.3), summary(report)
     return report, top
 
 
@@ -117,8 +128,10 @@ def test_segments_that_will_use_up_the_descriptors(start, trace):
 
 @pytest.mark.parametrize("case", ["filling", "filling_huge_pages"])
 def test_filling_says_where_it_will_stop(start, trace, case):
-    tracer = trace(start(sys.executable, JOB, case), truth=leak_at("filling"))
-    report, top = check_top(tracer, "filling", "filling", "mapping", 3200 * KIB)
+    target = start(sys.executable, JOB, case)
+    tracer = trace(target, truth=leak_at("filling"))
+    # Under emulation this job cannot keep its pace.
+    report, top = check_top(tracer, "filling", "filling", "mapping", resident_growth(target))
     assert top["remaining_bytes"] + top["bytes"] == pytest.approx(400 * MIB, rel=0.2)
     assert host_of(report)["seconds_to_limit"] is None
 
