@@ -66,3 +66,11 @@ def test_a_slow_census_of_80_workers_invents_no_growth():
     assert {finding["site"]["line"] for finding in findings if finding["site"]} == {16}
     gained_bytes = run.leak_bytes_per_s * run.reports[-1]["elapsed_s"]
     assert findings[-1]["bytes"] == pytest.approx(gained_bytes, rel=0.15)
+
+
+def test_free_segments_without_a_line_are_still_waited_for():
+    """In this run on a busy machine, no window had seen a segment being taken."""
+    run = corpus.replay(str(MEMTRACE), "gpu/fragments.stackless")
+    retained = [r for r in run.reports if any(f["kind"] == "retained" for f in r["findings"])]
+    assert len(retained) > 10
+    assert all("waiting to see it allocated" in (r["waiting_for"] or "") for r in retained)

@@ -248,6 +248,10 @@ static void blame_free_segments(struct blame *blame, const struct leaf *leaf, si
 			retained.usage = suspect->usage;
 		}
 	}
+	/* A segment is seen as the CUDA allocation that takes it. */
+	if (!retained.usage)
+		blame->attributions[process].missing_bytes_per_s[ACCOUNT_CUDA + blame->tree->gpu] +=
+			retained.bytes_per_s;
 	add_share(blame, retained);
 }
 
@@ -344,7 +348,7 @@ static void blame_gpu_other(struct blame *blame, const struct leaf *leaf, size_t
 
 	missing[tensors] =
 		share_account(blame, leaf, process, tensors, leaf->process_per_s[process]);
-	missing[cuda] = share_account(blame, leaf, process, cuda, missing[tensors]);
+	missing[cuda] += share_account(blame, leaf, process, cuda, missing[tensors]);
 }
 
 /* What each new thread allocates for itself, a few blocks, stays because the thread does. */
