@@ -28,8 +28,9 @@ def pytest_runtest_makereport(call):
 
 
 def pytest_collection_modifyitems(items):
-    """Start the longest test first, so that the others run beside it."""
-    items.sort(key=lambda item: "test_prometheus" not in item.nodeid)
+    """Start the longest tests first, so that the others run beside them."""
+    longest = ("test_prometheus", "test_unit[test_week]", "test_unit[test_verdict]")
+    items.sort(key=lambda item: not any(name in item.nodeid for name in longest))
 
 
 @pytest.fixture
