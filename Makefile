@@ -42,7 +42,7 @@ C_FILES  := $(wildcard bpf/* include/*.h vmlinux/*/*.h tests/*/*.[ch] tests/*/*.
 	    $(shell find user packaging -name "*.[ch]")
 
 .PHONY: all portable static wheel gpu-check install deb test-programs demo test test-quick test-long test-gpu \
-	test-sanitized test-shipped soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
+	test-sanitized test-shipped test-emulated soak fuzz fuzzers lint lint-c lint-rest format python-layouts acceptance \
 	overhead overhead-ranks overhead-gpu overhead-workers bench bench-agent clean
 .SECONDARY:
 .DELETE_ON_ERROR:
@@ -157,8 +157,7 @@ PYTEST = $(SUDO) env MEMTRACE_CACHE=$(MEMTRACE_CACHE) MEMTRACE_BUILD=$(abspath $
 SIDE_BY_SIDE := -n 5 --dist worksteal
 EMULATED     := tests/test_old_kernel.py
 # Emulation takes every CPU, so those tests do not run beside the others.
-WITH_EMULATED = $(call PYTEST,) -n 2 $(EMULATED); status=$$?; \
-		$(call PYTEST,) $(SIDE_BY_SIDE) --ignore=$(EMULATED) $(1) && exit $$status
+RUN_EMULATED = $(PYTEST) -n 2 $(EMULATED)
 
 test:
 	tools/setup test
@@ -166,7 +165,7 @@ test:
 ifdef TESTS
 	$(PYTEST) $(SIDE_BY_SIDE) $(TESTS)
 else
-	$(call WITH_EMULATED,)
+	$(RUN_EMULATED); status=$$?; $(PYTEST) $(SIDE_BY_SIDE) --ignore=$(EMULATED) && exit $$status
 endif
 
 # The unit tests and the corpus, without root.
@@ -176,14 +175,19 @@ test-quick:
 	MEMTRACE_BUILD=$(abspath $(BUILD)) $(VENV)/python -B -m pytest -q -n 2 --dist worksteal \
 		tests/test_units.py tests/test_corpus.py
 
-# CI runs these two, which between them have every test.
+# CI runs these three, which between them have every test.
 test-sanitized:
 	$(MAKE) test BUILD=$(BUILD)/sanitized SANITIZE=1 TESTS="-m 'not shipped' $(TESTS)"
 
 test-shipped:
 	tools/setup test
 	$(MAKE) -j$$(nproc) all test-programs wheel gpu-check
-	$(call WITH_EMULATED,-m shipped)
+	$(PYTEST) --ignore=$(EMULATED) -m shipped
+
+test-emulated:
+	tools/setup test
+	$(MAKE) -j$$(nproc) all test-programs
+	$(RUN_EMULATED)
 
 # Every file that uses the switch.
 LONG_TESTS = $(shell grep -lE 'IS_LONG|(@|marks=|mark = )long\b' tests/test_*.py)
