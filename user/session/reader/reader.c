@@ -1,5 +1,6 @@
 #include "session/reader/reader.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <string.h>
 
@@ -75,6 +76,9 @@ static bool trace(struct reader *reader, int events_fd)
 
 		if (step.sample)
 			send_sample(reader, step);
+		/* The agent has a reader for every job, and most of them rest. */
+		if (step.sample && capture__is_resting(reader->capture))
+			malloc_trim(0);
 		show_life(reader);
 		if (step.state != TREE_RUNNING)
 			return step.state == TREE_ENDED;
