@@ -11,8 +11,8 @@ static const struct allocator *const allocators[] = {&jemalloc_allocator, &tcmal
                                                      &mimalloc_allocator};
 
 /* Beside the program itself, the files that may have an allocator in them. */
-static const char *const hosts[] = {"libjemalloc*", "libtcmalloc*", "libmimalloc*", "libarrow.so*",
-                                    "libarrow-*"};
+static const char *const host_prefixes[] = {"libjemalloc", "libtcmalloc", "libmimalloc",
+                                            "libarrow.so", "libarrow-"};
 
 struct foreign {
 	const struct process *process;
@@ -43,8 +43,10 @@ void foreign__free(struct foreign *foreign)
 
 static bool is_named_host(const struct region *region)
 {
-	for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++)
-		if (g_pattern_match_simple(hosts[i], text__basename(region->name)))
+	const char *name = text__basename(region->name);
+
+	for (size_t i = 0; i < G_N_ELEMENTS(host_prefixes); i++)
+		if (g_str_has_prefix(name, host_prefixes[i]))
 			return true;
 	return false;
 }
